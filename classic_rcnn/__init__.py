@@ -1,0 +1,47 @@
+"""The original R-CNN object detector: faithful, readable and fast.
+
+The public names are imported on first use, so that ``import classic_rcnn`` does not load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from classic_rcnn.data.dataset import Dataset as Dataset
+    from classic_rcnn.data.images import load_image as load_image
+    from classic_rcnn.data.loading import load_dataset as load_dataset
+    from classic_rcnn.detections import Detections as Detections
+    from classic_rcnn.detector import Detector as Detector
+    from classic_rcnn.errors import RcnnError as RcnnError
+    from classic_rcnn.features.warping import warp as warp
+    from classic_rcnn.pipeline.api import evaluate as evaluate
+    from classic_rcnn.pipeline.api import train as train
+    from classic_rcnn.proposals.search import selective_search as selective_search
+    from classic_rcnn.recipe import Recipe as Recipe
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Dataset": "data.dataset",
+    "Detections": "detections",
+    "Detector": "detector",
+    "RcnnError": "errors",
+    "Recipe": "recipe",
+    "evaluate": "pipeline.api",
+    "load_dataset": "data.loading",
+    "load_image": "data.images",
+    "selective_search": "proposals.search",
+    "train": "pipeline.api",
+    "warp": "features.warping",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The rcnn command: argument parsing and terminal output."""

@@ -1,0 +1,1 @@
+"""Region features: backbones, warping and pooling."""

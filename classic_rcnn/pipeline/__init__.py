@@ -1,0 +1,1 @@
+"""Arranging the stages: cache, workers and run folders."""

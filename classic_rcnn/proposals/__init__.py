@@ -1,0 +1,1 @@
+"""Region proposals: selective search by OpenCV or by the native engine."""

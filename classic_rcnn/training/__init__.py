@@ -1,0 +1,1 @@
+"""The learning algorithms, on plain arrays: fine-tuning, SVMs, box regression, calibration."""

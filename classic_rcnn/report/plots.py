@@ -1,0 +1,108 @@
+"""Plots, made with matplotlib's objects alone: no pyplot, no window and no global state."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from classic_rcnn.evaluation.voc import Curve
+from classic_rcnn.files import write_file
+from classic_rcnn.report.drawing import class_colour
+
+_MAX_NAMED = 20  # curves in a legend; with more classes, the best ten and the worst ten
+_GREY, _RULE = "#566174", "#e3e7ee"
+
+
+def loss_curve(losses: Sequence[float]) -> Figure:
+    """The loss of each iteration, under its moving average."""
+    figure, axes = _new_plot("Iteration", "Loss", height=3.2)
+    values = np.asarray(losses, np.float64)
+    steps = np.arange(1, len(values) + 1)
+    window = max(len(values) // 25, 1)
+    totals = np.concatenate([[0], values.cumsum()])
+    starts = np.maximum(steps - window, 0)
+    smooth = (totals[steps] - totals[starts]) / (steps - starts)
+
+    marker = "o" if len(values) == 1 else ""
+    axes.plot(steps, values, color=_colour(0), alpha=0.25, linewidth=0.8, label="each iteration")
+    axes.plot(steps, smooth, color=_colour(0), linewidth=2, marker=marker, label=f"mean of the last {window}")
+    axes.set_ylim(bottom=0)
+    axes.margins(x=0.01)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.legend(frameon=False, loc="upper right")
+    return figure
+
+
+def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, float]) -> Figure:
+    """One curve a class, named with its AP in per cent. Of many classes only the best and worst are named."""
+    ranked = sorted(curves, key=lambda name: -ap_per_class[name])
+    half = _MAX_NAMED // 2
+    named = ranked if len(ranked) <= _MAX_NAMED else ranked[:half] + ranked[-half:]
+    figure, axes = _new_plot("Recall", "Precision", height=4.4)
+
+    lines = {}
+    for name, curve in curves.items():
+        (lines[name],) = axes.plot(*_corners(curve), color=_RULE, linewidth=0.7)
+    for index, name in enumerate(name for name in curves if name in named):
+        lines[name].set(color=_colour(index), linewidth=2 if len(named) < 6 else 1.3, zorder=3)
+    axes.set(xlim=(0, 1.01), ylim=(0, 1.02))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    if named:
+        legend = figure.legend(
+            [lines[name] for name in named],
+            [f"{100 * ap_per_class[name]:.1f}  {name[:23] + '…' if name[24:] else name}" for name in named],
+            title="AP" if named == ranked else f"AP: best and worst {half} of {len(ranked)}",
+            loc="outside right upper",
+            alignment="left",
+            frameon=False,
+            fontsize=9,
+            labelspacing=0.45,
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def render(figure: Figure, file_format: str = "png") -> bytes:
+    """The figure as the content of a file."""
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # such letters are drawn as boxes
+        figure.savefig(content, format=file_format)
+    return content.getvalue()
+
+
+def save_figure(path: Path, figure: Figure) -> None:
+    """Write a figure atomically, in the format that the suffix names."""
+    write_file(path, render(figure, path.suffix.removeprefix(".")))
+
+
+def _new_plot(x_name: str, y_name: str, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(7.2, height), dpi=160, layout="constrained")
+    axes = figure.add_subplot()
+    axes.set_xlabel(x_name, color=_GREY)
+    axes.set_ylabel(y_name, color=_GREY)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, pad=5, labelcolor=_GREY)
+    axes.grid(color=_RULE)
+    return figure, axes
+
+
+def _colour(index: int) -> str:
+    return "#" + bytes(class_colour(index)).hex()
+
+
+def _corners(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """The points just before and after each true positive: a run of false ones is a straight drop."""
+    if len(curve.recall) == 0:
+        return curve.recall, curve.precision
+    rises = np.diff(curve.recall, prepend=0.0) > 0
+    kept = rises | np.append(rises[1:], True)
+    return np.append(0, curve.recall[kept]), np.append(curve.precision[0], curve.precision[kept])

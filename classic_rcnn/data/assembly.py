@@ -1,0 +1,166 @@
+"""From a reader's records to a collection: the steps that every format shares."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from classic_rcnn.data import names
+from classic_rcnn.data.cleaning import clean
+from classic_rcnn.data.collection import Collection, with_unique_ids
+from classic_rcnn.data.dataset import MAX_CLASSES, Dataset, Sample
+from classic_rcnn.data.folder import Folder, Match
+from classic_rcnn.data.images import Header, read_header
+from classic_rcnn.data.names import image_stem, path_parts
+from classic_rcnn.data.records import Annotations, Record
+from classic_rcnn.errors import RcnnError
+
+_NUMBER = re.compile(r"[0-9][0-9_]{0,14}")
+
+
+def assemble(format: str, found: Annotations, folder: Folder, need_images: bool) -> Collection:
+    """Find the images, merge the class names, clean the boxes, and sort the samples into splits."""
+    _resolve_images(found, folder)
+    name_of = _image_names(found.records, folder)
+    numbers = _image_numbers(set(name_of.values()))
+    classes, label_of = _merge_classes(found, folder)
+    splits = _group(_usable(found, folder, need_images), name_of, found)
+
+    records = list(dict.fromkeys(record for members in splits.values() for record in members))
+    source_names = {source: folder.name_of(source) for source in {record.source for record in records}}
+    places = [_place(source_names[record.source], record) for record in records]
+    cleaned = clean(records, [_header(record, found) for record in records], places, label_of, found)
+    samples = {}
+    for record, objects in zip(records, cleaned, strict=True):
+        name = name_of[record]
+        image_id = numbers[name] if record.id is None else record.id
+        samples[record] = Sample(image_id, name, record.path or folder.root / name, *objects)
+
+    datasets = {}
+    for split, members in splits.items():
+        if len({samples[record].id for record in members}) < len(members):
+            found.notes.append(
+                f"The files of split {split!r} repeat image ids, so the later images got new ones."
+            )
+        sources = dict.fromkeys(record.source for record in members)
+        known = [pair for source in sources for pair in found.category_ids.get(source, [])]
+        own = with_unique_ids([samples[record] for record in members])
+        datasets[split] = Dataset(classes, own, names.category_ids(classes, known))
+    return Collection(format, classes, datasets, found.problems(), found.notes)
+
+
+def _resolve_images(found: Annotations, folder: Folder) -> None:
+    """Set each record's ``path``. An image belongs to the labels that fit it best."""
+    matches: dict[Record, Match] = {}
+    best: dict[tuple[Path, bool], tuple[int, ...]] = {}
+    for record in found.records:
+        if record.path:
+            continue
+        match = folder.locate(record)
+        if len(match.paths) > 1:
+            raise RcnnError(
+                f"{record.source}: {record.image!r} could be {match.paths[0]} or {match.paths[1]}; "
+                "name the right folder with --images, or remove one of them"
+            )
+        if match.paths:
+            matches[record] = match
+            # A file that lists every image does not compete with the files of the splits.
+            key = match.paths[0], bool(record.splits)
+            best[key] = max(best.get(key, ()), match.rank)
+    for record, ([path], rank) in matches.items():
+        if rank == best[path, bool(record.splits)]:
+            record.path = path
+
+
+def _image_names(records: list[Record], folder: Folder) -> dict[Record, str]:
+    """A name for each record's image; two records share one if they mean the same image."""
+    name_of = {}
+    homes = {source: folder.name_of(source.parent) for source in {record.source for record in records}}
+    for record in records:
+        if record.path:
+            name_of[record] = folder.name_of(record.path)
+        else:
+            name_of[record] = "/".join(path_parts(f"{homes[record.source]}/{record.image}"))
+    return name_of
+
+
+def _image_numbers(image_names: set[str]) -> dict[str, int]:
+    """Ids for images: their names if these are distinct numbers, else 1, 2, ... in name order."""
+    stems = {name: image_stem(name) for name in image_names}
+    if all(_NUMBER.fullmatch(stem) for stem in stems.values()):
+        numbers = {name: int(stem.replace("_", "")) for name, stem in stems.items()}
+        if len(set(numbers.values())) == len(numbers):
+            return numbers
+    ordered = sorted(stems, key=lambda name: (stems[name], name))
+    return {name: number for number, name in enumerate(ordered, start=1)}
+
+
+def _merge_classes(found: Annotations, folder: Folder) -> tuple[list[str], dict[str, int]]:
+    """The class list, declared classes first, and each spelling's index in it."""
+    used = {item.label: record.source for record in found.records for item in record.objects}
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for label in [*found.classes, *sorted((label for label in used if label is not None), key=names.fold)]:
+        if not label.strip():
+            raise RcnnError(f"{used.get(label, folder.root)}: a class has no name")
+        spellings[names.fold(label)].append(label)
+    if len(spellings) > MAX_CLASSES:
+        raise RcnnError(f"{folder.root}: {len(spellings):,} classes are past the limit of {MAX_CLASSES:,}")
+    for labels in spellings.values():
+        distinct = dict.fromkeys(label.strip() for label in labels)
+        if len(distinct) > 1:
+            found.fault("class names that differ only in case, read as one class", " = ".join(distinct))
+    classes = [labels[0].strip() for labels in spellings.values()]
+    return classes, {label: index for index, labels in enumerate(spellings.values()) for label in labels}
+
+
+def _usable(found: Annotations, folder: Folder, need_images: bool) -> list[Record]:
+    """The records to keep. Labels with no image, and images with no labels, are counted."""
+    usable = []
+    for record in found.records:
+        if record.path or not (need_images or (record.relative and min(record.size) < 1)):
+            usable.append(record)
+        else:
+            found.fault("labels with no image, left out", _place(folder.name_of(record.source), record))
+    if not usable:
+        first = found.records[0]
+        raise RcnnError(
+            f"{first.source}: found neither its image {first.image!r} nor any other that is labelled, under "
+            f"{folder.image_root or folder.root}; name the folder of images with --images"
+        )
+    labelled = {record.path for record in usable if record.path}
+    if not folder.file:  # one file of several is not expected to cover every image
+        for image in folder.images:
+            if image not in labelled:
+                found.fault("images with no labels, left out", folder.name_of(image))
+    return usable
+
+
+def _group(records: list[Record], name_of: dict[Record, str], found: Annotations) -> dict[str, list[Record]]:
+    """Each split's records, with no image twice."""
+    in_a_split = {name_of[record] for record in records if record.splits}
+    splits: dict[str, dict[str, Record]] = defaultdict(dict)
+    for record in records:
+        name = name_of[record]
+        if not record.splits and name in in_a_split:
+            continue
+        for split in record.splits or [names.OTHER if in_a_split else names.ALL]:
+            first = splits[split].setdefault(name, record)
+            if first is not record and first.objects != record.objects:
+                where = f"{name} in {first.source.name} and {record.source.name}"
+                found.fault("images labelled twice and differently, first labels kept", where)
+    order = [split for split in names.STANDARD if split in splits] + sorted(splits.keys() - names.STANDARD)
+    return {split: list(splits[split].values()) for split in order}
+
+
+def _header(record: Record, found: Annotations) -> Header | None:
+    """A damaged image stays in the data set, so that training stops on it and does not quietly go without."""
+    if record.path:
+        try:
+            return read_header(record.path)
+        except RcnnError as error:
+            found.unreadable.append(str(error))
+    return None
+
+
+def _place(source_name: str, record: Record) -> str:
+    """The label file, and the image too where the file's name does not tell it."""
+    return source_name if record.image.startswith(record.source.stem) else f"{source_name}: {record.image}"

@@ -1,0 +1,9 @@
+"""One reader for each annotation format. A reader only parses; ``data.assembly`` does the rest.
+
+Each module offers:
+
+- ``SUFFIXES``: those of its annotation files;
+- ``recognises(path)``: whether a file begins like one of them;
+- ``find(folder)``: its annotation files in a folder;
+- ``read(files, folder)``: their content, as ``Annotations``.
+"""

@@ -1,7 +1,9 @@
 """From a reader's records to a collection: the steps that every format shares."""
 
 import re
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
+from itertools import count
 from pathlib import Path
 
 from classic_rcnn.data import names
@@ -21,7 +23,7 @@ def assemble(format: str, found: Annotations, folder: Folder, need_images: bool)
     """Find the images, merge the class names, clean the boxes, and sort the samples into splits."""
     _resolve_images(found, folder)
     name_of = _image_names(found.records, folder)
-    numbers = _image_numbers(set(name_of.values()))
+    numbers = _image_numbers({name for record, name in name_of.items() if record.id is None})
     classes, label_of = _merge_classes(found, folder)
     splits = _group(_usable(found, folder, need_images), name_of, found)
 
@@ -74,7 +76,7 @@ def _resolve_images(found: Annotations, folder: Folder) -> None:
 def _image_names(records: list[Record], folder: Folder) -> dict[Record, str]:
     """A name for each record's image; two records share one if they mean the same image."""
     name_of = {}
-    homes = {source: folder.name_of(source.parent) for source in {record.source for record in records}}
+    homes = {source: folder.name_of(source.parent) for source in {r.source for r in records if not r.path}}
     for record in records:
         if record.path:
             name_of[record] = folder.name_of(record.path)
@@ -84,14 +86,23 @@ def _image_names(records: list[Record], folder: Folder) -> dict[Record, str]:
 
 
 def _image_numbers(image_names: set[str]) -> dict[str, int]:
-    """Ids for images: their names if these are distinct numbers, else 1, 2, ... in name order."""
-    stems = {name: image_stem(name) for name in image_names}
-    if all(_NUMBER.fullmatch(stem) for stem in stems.values()):
-        numbers = {name: int(stem.replace("_", "")) for name, stem in stems.items()}
-        if len(set(numbers.values())) == len(numbers):
-            return numbers
-    ordered = sorted(stems, key=lambda name: (stems[name], name))
-    return {name: number for number, name in enumerate(ordered, start=1)}
+    """Ids that stay as images are added: the stem if that is a number, else the stem's CRC-32.
+
+    Images that would share an id take the CRC-32 of their whole name.
+    """
+    numbers = {}
+    for name in sorted(image_names):
+        stem = image_stem(name)
+        numbers[name] = int(stem.replace("_", "")) if _NUMBER.fullmatch(stem) else _crc(stem)
+    taken = Counter(numbers.values())
+    for name in [name for name, number in numbers.items() if taken[number] > 1]:
+        numbers[name] = next(number for number in count(_crc(name)) if number not in taken)
+        taken[numbers[name]] = 1
+    return numbers
+
+
+def _crc(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _merge_classes(found: Annotations, folder: Folder) -> tuple[list[str], dict[str, int]]:

@@ -4,6 +4,7 @@ A data set's boxes are cleaned as one array, which is many times quicker than im
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from classic_rcnn.errors import RcnnError
 MAX_BOXES_PER_IMAGE = 100_000
 
 _ROUNDING = 0.05  # pixels by which a box may pass the edge unremarked
+_FAR = 10**9
 _ANY_CLASS = -1
 
 
@@ -45,7 +47,7 @@ def clean(
     counts = np.array([len(record.objects) for record in records])
     if counts.max() > MAX_BOXES_PER_IMAGE:
         raise RcnnError(
-            f"{places[counts.argmax()]}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image"
+            f"{places[int(counts.argmax())]}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image"
         )
     objects = [item for record in records for item in record.objects]
     owner = np.repeat(np.arange(len(records)), counts)
@@ -54,10 +56,14 @@ def clean(
         for index in owner[rows]:
             log.fault(kind, places[index])
 
-    written = np.array([item.corners for item in objects], np.float64).reshape(-1, 4)
-    broken = ~np.isfinite(written).all(axis=1)
-    if broken.any():
-        raise RcnnError(f"{places[owner[broken][0]]}: a box's coordinates are not finite numbers")
+    written = np.fromiter(chain.from_iterable(item.corners for item in objects), np.float64).reshape(-1, 4)
+    stated = np.array([record.size for record in records], np.float64)
+    wild = ~(np.abs(stated) < _FAR).all(axis=1)
+    wild[owner[~(np.abs(written) < _FAR).all(axis=1)]] = True
+    if wild.any():
+        raise RcnnError(
+            f"{places[int(wild.argmax())]}: a coordinate or size is past {_FAR:,}, or not a number"
+        )
     boxes = np.hstack(
         [np.minimum(written[:, :2], written[:, 2:]), np.maximum(written[:, :2], written[:, 2:])]
     )

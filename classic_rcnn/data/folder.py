@@ -83,7 +83,9 @@ class Folder:
 
     def splits_of(self, path: Path, *, by_name: bool = False) -> list[str]:
         """The split that a file's folders speak of, if any; ``by_name`` lets its own name speak first."""
-        folders = path.parts[len(self.root.parts) - bool(self.file) : -1]
+        folders = path.parts[len(self.root.parts) : -1]
+        if self.file and names.split_alias(self.root.name) in names.STANDARD:
+            folders = (self.root.name, *folders)
         split = names.split_in([*folders, path.stem] if by_name else folders)
         return [split] if split else []
 
@@ -111,8 +113,8 @@ class Folder:
         stem = image_stem(parts[-1])
         paths = self._by_stem.get(stem, [])
         if not paths:  # the file may name an image outside the folders that were listed
-            direct = Path(os.path.normpath(record.source.parent / record.image.replace("\\", "/")))
-            return [direct] if is_image(direct) and os.path.isfile(direct) else []  # noqa: PTH113
+            direct = os.path.normpath(os.path.join(record.source, "..", record.image.replace("\\", "/")))  # noqa: PTH118
+            return [Path(direct)] if os.path.isfile(direct) and is_image(Path(direct)) else []  # noqa: PTH113
         if len(paths) <= _FEW:
             return paths
         # Every video has a frame 0001: look only under the rarest folder that the label mentions.

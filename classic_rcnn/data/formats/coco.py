@@ -1,5 +1,6 @@
 """COCO JSON: one file for each split, with the data set's own image and category ids."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,7 @@ from classic_rcnn.errors import RcnnError
 
 SUFFIXES = (".json",)
 
-_OTHER_TASKS = ("captions", "keypoints", "panoptic", "stuff")
+_OTHER_TASKS = re.compile(r"(?<![a-z])(captions|keypoints|panoptic|stuff)", re.IGNORECASE)
 
 
 class _Image(Struct, gc=False):
@@ -51,7 +52,7 @@ def recognises(path: Path) -> bool:
 
 def find(folder: Folder) -> list[Path]:
     files = [path for path in folder.with_suffix(".json") if recognises(path)]
-    return [path for path in files if not any(task in path.stem.lower() for task in _OTHER_TASKS)] or files
+    return [path for path in files if not _OTHER_TASKS.search(path.stem)] or files
 
 
 def read(files: list[Path], folder: Folder) -> Annotations:
@@ -108,8 +109,7 @@ def _records(content: _File, path: Path, folder: Folder, found: Annotations) -> 
             )
         label, corners = label_of[item.category_id], _corners(item, owner)
         owner.objects.append(RawObject(label, corners, bool(item.difficult), bool(item.iscrowd), item.area))
-    values = (value for record in records.values() for item in record.objects for value in item.corners)
-    if any(record.objects for record in records.values()) and all(value <= 1.01 for value in values):
+    if content.annotations and all(item.bbox and 0 < max(item.bbox) <= 1 for item in content.annotations):
         raise RcnnError(f"{path}: every bbox lies between 0 and 1, but COCO's boxes are in pixels")
     return list(records.values())
 

@@ -74,6 +74,9 @@ def _read_config(path: Path, folder: Folder, found: Annotations) -> None:
         for image in images:
             members[image] += [] if undivided else [split]
     labels_of = _labels_beside(list(members), folder, found)
+    if not any(labels_of.values()):  # the labels are in a folder of some other name
+        for text in _label_files(folder):
+            labels_of |= dict.fromkeys(folder.locate(Record(text, text.stem)).paths, text)
     for image, own_splits in members.items():
         label = labels_of[image]
         if label is None:

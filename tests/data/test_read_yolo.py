@@ -1,0 +1,80 @@
+import pytest
+
+from classic_rcnn.data.loading import load_dataset, read_collection
+from classic_rcnn.errors import RcnnError
+
+ROW = "1 0.25 0.5 0.3 0.5\n"
+BOX = (10, 20, 40, 60)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "train: train/images\nval: valid/images\nnames: [cat, no]",
+        "train: ../train/images\nval: ../valid/images\ntest:\nnames:\n  1: no\n  0: cat",
+        "path: /content/drive/set\ntrain: train/images\nval: [valid/images]\nnames: [cat, no]",
+        "\ufeffnames: [cat, no]\r\ntrain: C:\\me\\set\\train\\images\r\nval: list.txt",
+        "names: [cat, no]",
+    ],
+)
+def test_yaml_files_as_people_write_them(files, objects, config):
+    for split in ("train", "valid"):
+        files.image(f"{split}/images/a.jpg")
+        files.text(f"{split}/labels/a.txt", ROW)
+    files.text("list.txt", "/other/machine/valid/images/a.jpg\n")
+    collection = read_collection(files.text("any name.yml", config).parent)
+    assert {split: objects(data) for split, data in collection.splits.items()} == {
+        "train": {"train/images/a.jpg": [("no", *BOX)]},
+        "val": {"valid/images/a.jpg": [("no", *BOX)]},
+    }
+    assert collection.problems == []
+
+
+@pytest.mark.parametrize(
+    "names", [("classes.txt", "cat\ndog\n"), ("d.yaml", "train: images\nnames: [cat, dog]")]
+)
+def test_polygons_backgrounds_and_orphans(files, objects, names):
+    files.text(*names)
+    for stem in "abc":
+        files.image(f"images/{stem}.jpg")
+    files.text("labels/a.txt", ROW + "\n0 0.1 0.25 1.001 0.25 0.5 0.75\n")
+    files.text("labels/b.txt", "")
+    files.text("labels/orphan.txt", ROW)
+    collection = read_collection(files.root)
+    assert objects(collection.dataset()) == {
+        "images/a.jpg": [("dog", *BOX), ("cat", 10, 20, 100, 60)],
+        "images/b.jpg": [],
+        "images/c.jpg": [],
+    }
+    problems = "\n".join(collection.problems)
+    assert "background: 1 (images/c.jpg)" in problems and "left out: 1 (labels/orphan.txt)" in problems
+
+
+def test_classes_with_no_names_are_numbers(files, objects):
+    files.image("a.jpg")
+    files.text("a.txt", ROW)
+    assert objects(load_dataset(files.root)) == {"a.jpg": [("1", *BOX)]}
+
+
+def test_labels_that_match_no_image_are_not_read_as_backgrounds(files):
+    files.image("images/a.jpg")
+    files.text("boxes/a.txt", ROW)
+    files.text("data.yaml", "train: images\nnames: [cat, dog]")
+    assert load_dataset(files.root)[0].labels.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("0 25 40 30 40", "pixels"),
+        ("2 0.5 0.5 0.1 0.1", "no class 2"),
+        ("0 0.5 0.5 0.1", "4 numbers"),
+        ("0 0,5 0,5 0,1 0,1", "with a point"),
+    ],
+)
+def test_faults_are_named(files, row, cause):
+    files.image("a.jpg")
+    files.text("classes.txt", "cat\ndog")
+    files.text("a.txt", ROW + row)
+    with pytest.raises(RcnnError, match=f"a.txt, line 2.*{cause}"):
+        load_dataset(files.root)

@@ -24,12 +24,12 @@ _PALETTE: list[Colour] = [
     (105, 185, 255), (205, 30, 215), (120, 120, 20), (70, 220, 170), (100, 116, 139),
 ]  # fmt: skip
 _WHITE, _INK = (255, 255, 255), (24, 30, 42)
-_MIN_FONT = 10  # pixels; smaller text cannot be read
+_MIN_FONT = 11  # pixels; smaller text cannot be read
 _MAX_TAG_SHARE = 0.12  # of the image: more tags would hide what they name
 
 
 def class_colour(label: int) -> Colour:
-    """The colour of a class, the same in every picture and plot."""
+    """The colour of a class, the same in every picture. The colours repeat after twenty."""
     return _PALETTE[label % len(_PALETTE)]
 
 
@@ -65,7 +65,7 @@ def sheet(
 ) -> np.ndarray:
     """Lay images out in a grid, each fitted to a cell with its aspect kept.
 
-    ``cell`` is a side or ``(width, height)``. By default it follows the median image, within 128 to 480 pixels.
+    ``cell`` is a side or ``(width, height)``. By default it is the median image's, 128 to 480 pixels long.
     """
     if len(images) == 0:
         return np.full((32, 32, 3), 255, np.uint8)
@@ -75,7 +75,7 @@ def sheet(
         cell = (int(fitted[0]), int(fitted[1]))
     width, height = (cell, cell) if isinstance(cell, int) else cell
     columns = columns or math.ceil(math.sqrt(len(images)))
-    gap, font = 8, _font(min(max(width // 16, 11), 16))
+    gap, font = 8, _font(min(max(width // 20, _MIN_FONT), 16))
     step_x, step_y = width + gap, height + gap + (0 if captions is None else round(1.5 * font.size))
 
     rows = math.ceil(len(images) / columns)
@@ -111,9 +111,9 @@ def _draw(image: np.ndarray, boxes: np.ndarray, colours: list[Colour], texts: Se
     boxes = clip(boxes * zoom, width, height)
 
     # Text and lines grow with the image, and shrink by up to half among small boxes.
-    usual = math.sqrt(width * height) / 34
+    usual = math.sqrt(width * height) / 29
     font_size = max(round(np.clip(np.median(sizes(boxes)) / 4, usual / 2, usual)), _MIN_FONT)
-    thickness = max(round(font_size / 7), 1)
+    thickness = round(font_size / 5.5)
     corners = boxes.round().astype(int).tolist()
     for (x1, y1, x2, y2), colour in zip(corners[::-1], colours[::-1], strict=True):
         for inset in range(thickness):

@@ -16,7 +16,7 @@ from classic_rcnn.files import write_file
 from classic_rcnn.report import plots
 
 _MAX_PICTURE_SIDE = 1400
-_WIDE_PICTURE = 900  # from this width on, a picture such as a contact sheet gets a row to itself
+_WIDE_PICTURE = 900  # from this width on, an elongated picture gets a row to itself
 
 
 def write_report(

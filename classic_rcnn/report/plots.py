@@ -10,17 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from classic_rcnn.evaluation.outcomes import envelope
 from classic_rcnn.evaluation.voc import Curve
 from classic_rcnn.files import write_file
 from classic_rcnn.report.drawing import class_colour
 
 _MAX_NAMED = 20  # curves in a legend; with more classes, the best ten and the worst ten
-_GREY, _RULE = "#566174", "#e3e7ee"
+_GREY, _PALE, _RULE = "#566174", "#c3cad6", "#e3e7ee"
 
 
 def loss_curve(losses: Sequence[float]) -> Figure:
     """The loss of each iteration, under its moving average."""
-    figure, axes = _new_plot("Iteration", "Loss", height=3.2)
+    figure, axes = _new_plot("Iteration", "Loss", height=3)
     values = np.asarray(losses, np.float64)
     steps = np.arange(1, len(values) + 1)
     window = max(len(values) // 25, 1)
@@ -39,15 +40,15 @@ def loss_curve(losses: Sequence[float]) -> Figure:
 
 
 def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, float]) -> Figure:
-    """One curve a class, named with its AP in per cent. Of many classes only the best and worst are named."""
+    """Each class's precision envelope, with its AP. Of many classes only the best and worst are named."""
     ranked = sorted(curves, key=lambda name: -ap_per_class[name])
     half = _MAX_NAMED // 2
     named = ranked if len(ranked) <= _MAX_NAMED else ranked[:half] + ranked[-half:]
-    figure, axes = _new_plot("Recall", "Precision", height=4.4)
+    figure, axes = _new_plot("Recall", "Best precision at this recall or more", height=4.2)
 
     lines = {}
     for name, curve in curves.items():
-        (lines[name],) = axes.plot(*_corners(curve), color=_RULE, linewidth=0.7)
+        (lines[name],) = axes.plot(*_steps(curve), drawstyle="steps-pre", color=_PALE, linewidth=0.6)
     for index, name in enumerate(name for name in curves if name in named):
         lines[name].set(color=_colour(index), linewidth=2 if len(named) < 6 else 1.3, zorder=3)
     axes.set(xlim=(0, 1.01), ylim=(0, 1.02))
@@ -63,7 +64,7 @@ def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, flo
             alignment="left",
             frameon=False,
             fontsize=9,
-            labelspacing=0.45,
+            labelspacing=0.4,
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
@@ -85,7 +86,7 @@ def save_figure(path: Path, figure: Figure) -> None:
 
 
 def _new_plot(x_name: str, y_name: str, height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7.2, height), dpi=160, layout="constrained")
+    figure = Figure(figsize=(6.4, height), dpi=180, layout="constrained")
     axes = figure.add_subplot()
     axes.set_xlabel(x_name, color=_GREY)
     axes.set_ylabel(y_name, color=_GREY)
@@ -99,10 +100,8 @@ def _colour(index: int) -> str:
     return "#" + bytes(class_colour(index)).hex()
 
 
-def _corners(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
-    """The points just before and after each true positive: a run of false ones is a straight drop."""
-    if len(curve.recall) == 0:
-        return curve.recall, curve.precision
+def _steps(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """The envelope at recall 0 and wherever recall rises; the false positives between add nothing to see."""
     rises = np.diff(curve.recall, prepend=0.0) > 0
-    kept = rises | np.append(rises[1:], True)
-    return np.append(0, curve.recall[kept]), np.append(curve.precision[0], curve.precision[kept])
+    heights = envelope(curve.precision)[rises]
+    return np.r_[0, curve.recall[rises]], np.r_[heights.max(initial=0), heights]

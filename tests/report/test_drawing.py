@@ -16,7 +16,7 @@ def test_a_box_is_drawn_on_its_own_pixels_of_a_copy():
     image = black(100, 80)
     expected = black(100, 80)
     expected[20:60, 10:50] = RED
-    expected[21:59, 11:49] = 0
+    expected[22:58, 12:48] = 0
     np.testing.assert_array_equal(draw_boxes(image, as_boxes([[10, 20, 50, 60]]), RED), expected)
     assert not image.any()
 

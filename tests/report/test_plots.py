@@ -14,9 +14,9 @@ def test_the_loss_is_smoothed_over_the_iterations_before():
     assert smooth.get_ydata().tolist() == [4] + [3] * 49
 
 
-def test_a_curve_keeps_its_corners():
+def test_a_curve_is_drawn_as_its_envelope():
     (line,) = precision_recall({"cat": CURVE}, {"cat": 0.7}).axes[0].lines
-    assert line.get_xydata().tolist() == [[0, 1], [0.5, 1], [0.5, 0.25], [1, 0.4]]
+    assert line.get_xydata().tolist() == [[0, 1], [0.5, 1], [1, 0.4]]
 
 
 def test_of_many_classes_the_best_and_worst_are_named():

@@ -34,15 +34,18 @@ def coco_metrics(dataset: Dataset, detections: Sequence[Detections]) -> dict[str
 def _score_classes(dataset: Dataset, detections: Sequence[Detections]) -> tuple[np.ndarray, np.ndarray]:
     """AP ``(classes, bands, thresholds)`` and recall ``(..., limits)``; NaN with nothing to find."""
     # pycocotools breaks ties between images by their ids.
-    pairs = sorted(zip(dataset, detections, strict=True), key=lambda p: (isinstance(p[0].id, str), p[0].id))
+    images = sorted(zip(dataset, detections, strict=True), key=lambda p: (isinstance(p[0].id, str), p[0].id))
+    samples = [sample for sample, _ in images]
+    kept, image_places = zip(*(_best_of_each_class(found) for _, found in images), strict=True)
+    scores = np.concatenate([found.scores for found in kept])
+    labels = np.concatenate([found.labels for found in kept])
+    places = np.concatenate(image_places)
+
+    difficult = np.concatenate([sample.difficult for sample in samples])
+    to_find = _in_bands(np.concatenate([sample.areas for sample in samples])) & ~difficult[:, None]
     objects = np.zeros((len(dataset.classes), len(_BANDS)), np.int64)
-    per_image = []
-    for sample, found in pairs:
-        kept, places = _best_of_each_class(found)
-        to_find = _in_bands(sample.areas) & ~sample.difficult
-        np.add.at(objects, sample.labels, to_find.T)
-        per_image.append((kept.scores, kept.labels, places, _match_image(sample, kept, to_find)))
-    scores, labels, places, outcomes = (np.concatenate(column) for column in zip(*per_image, strict=True))
+    np.add.at(objects, np.concatenate([sample.labels for sample in samples]), to_find)
+    outcomes = _match(samples, kept, places, to_find, difficult)
 
     ap = np.full((*objects.shape, len(_IOU_THRESHOLDS)), np.nan)
     recall = np.full((*ap.shape, len(_LIMITS)), np.nan)
@@ -60,8 +63,8 @@ def _score_classes(dataset: Dataset, detections: Sequence[Detections]) -> tuple[
 
 
 def _in_bands(areas: np.ndarray) -> np.ndarray:
-    """Which areas lie in each size band, ``(bands, N)``. An area on a border lies in both."""
-    return np.array([(low <= areas) & (areas <= high) for low, high in _BANDS.values()])
+    """Which areas lie in each size band, ``(N, bands)``. An area on a border lies in both."""
+    return np.column_stack([(low <= areas) & (areas <= high) for low, high in _BANDS.values()])
 
 
 def _best_of_each_class(found: Detections) -> tuple[Detections, np.ndarray]:
@@ -73,27 +76,51 @@ def _best_of_each_class(found: Detections) -> tuple[Detections, np.ndarray]:
     return found.select(order[kept]), places[kept]
 
 
-def _match_image(sample: Sample, found: Detections, to_find: np.ndarray) -> np.ndarray:
-    """Outcomes ``(detections, bands, thresholds)``, for detections that come best first within each class.
+def _close_pairs(samples: Sequence[Sample], kept: Sequence[Detections]) -> list[np.ndarray]:
+    """The detection, the object and their overlap, for each pair that may match; numbered over all images."""
+    pairs = []
+    first_detection = first_object = 0
+    for sample, found in zip(samples, kept, strict=True):
+        overlap = overlaps(sample, found)
+        rows, columns = np.nonzero(overlap >= _IOU_THRESHOLDS[0])
+        pairs.append((first_detection + rows, first_object + columns, overlap[rows, columns]))
+        first_detection += len(found)
+        first_object += len(sample.boxes)
+    return [np.concatenate(column) for column in zip(*pairs, strict=True)]
+
+
+def _match(
+    samples: Sequence[Sample],
+    kept: Sequence[Detections],
+    places: np.ndarray,
+    to_find: np.ndarray,
+    difficult: np.ndarray,
+) -> np.ndarray:
+    """The outcomes of all images' detections, ``(detections, bands, thresholds)``.
 
     Unlike in VOC, a detection takes the best object that is still free, and prefers one that counts
-    (``to_find``, a mask ``(bands, objects)``) to one that is ignored.
+    (``to_find``, a mask ``(objects, bands)``) to one that is ignored. Detections compete only within an
+    image and class, so all those in first place choose at once, then all those in second place, and so on.
     """
-    unmatched = np.where(_in_bands(area(found.boxes)), FALSE, IGNORED).astype(np.int8)
-    outcomes = np.repeat(unmatched.T[:, :, None], len(_IOU_THRESHOLDS), axis=2)
-    overlap = overlaps(sample, found)
-    reached = overlap >= _IOU_THRESHOLDS[0]
-    taken = np.zeros((len(_BANDS), len(_IOU_THRESHOLDS), len(sample.boxes)), bool)
+    in_band = _in_bands(np.concatenate([area(found.boxes) for found in kept]))
+    outcomes = np.where(in_band, np.int8(FALSE), np.int8(IGNORED))[:, :, None].repeat(len(_IOU_THRESHOLDS), 2)
+    taken = np.zeros((*to_find.shape, len(_IOU_THRESHOLDS)), bool)
 
-    for row in np.flatnonzero(reached.any(axis=1)):
-        near = np.flatnonzero(reached[row])[::-1]  # reversed, as the last object wins a tie
-        free = (overlap[row, near] >= _IOU_THRESHOLDS[:, None]) & ~taken[:, :, near]
-        preferred = free & to_find[:, None, near]
-        choices = np.where(preferred.any(axis=2, keepdims=True), preferred, free)
-        bands, thresholds = np.nonzero(choices.any(axis=2))
-        chosen = near[(choices[bands, thresholds] * overlap[row, near]).argmax(axis=1)]
-        outcomes[row, bands, thresholds] = np.where(to_find[bands, chosen], TRUE, IGNORED)
-        taken[bands, thresholds, chosen] = ~sample.difficult[chosen]  # those absorb any number
+    detection, target, overlap = _close_pairs(samples, kept)
+    # Each detection's objects, from the least overlap to the most. Of equal ones, the last wins.
+    order = np.lexsort((target, overlap, detection))
+    turns = places[detection[order]]
+    for turn in np.unique(turns):
+        pairs = order[turns == turn]
+        rows, targets = detection[pairs], target[pairs]
+        free = (overlap[pairs, None, None] >= _IOU_THRESHOLDS) & ~taken[targets]
+        appeal = np.arange(1, len(pairs) + 1)[:, None] + len(pairs) * to_find[targets]
+        bids = free * appeal[:, :, None].astype(np.int32)
+        _, starts, owner = np.unique(rows, return_index=True, return_inverse=True)
+        won, band, threshold = np.nonzero(free & (bids == np.maximum.reduceat(bids, starts)[owner]))
+        chosen = targets[won]
+        outcomes[rows[won], band, threshold] = np.where(to_find[chosen, band], TRUE, IGNORED)
+        taken[chosen, band, threshold] = ~difficult[chosen]  # those absorb any number of detections
     return outcomes
 
 

@@ -1,0 +1,100 @@
+"""Time the evaluation beside pycocotools, on generated objects and detections of 20 classes."""
+
+import argparse
+import contextlib
+import io
+import json
+import statistics
+import tempfile
+import timeit
+from pathlib import Path
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from classic_rcnn import Detections, load_dataset
+from classic_rcnn.evaluation.coco import coco_metrics
+from classic_rcnn.evaluation.metrics import compute_metrics
+from classic_rcnn.evaluation.results import read_results, write_results
+from classic_rcnn.evaluation.voc import pr_curves
+
+CLASSES = 20
+DETECTIONS = 400  # an image: three near each object, and the rest anywhere
+
+
+def random_boxes(rng: np.random.Generator, count: int) -> np.ndarray:
+    corners = rng.integers(0, 300, (count, 2))
+    return np.hstack([corners, corners + rng.integers(16, 200, (count, 2))])
+
+
+def write_case(truth: Path, results: Path, images: int, objects: int) -> None:
+    rng = np.random.default_rng(0)
+    annotations, detections = [], []
+    for image in range(images):
+        boxes, labels = random_boxes(rng, objects), rng.integers(CLASSES, size=objects)
+        for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels.tolist(), strict=True):
+            bbox = [x1, y1, x2 - x1, y2 - y1]
+            ids = {"id": len(annotations) + 1, "image_id": image, "category_id": label}
+            annotations.append(ids | {"bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": 0})
+        near = boxes.repeat(3, axis=0) + rng.uniform(-7, 7, (3 * objects, 4))
+        strays = DETECTIONS - len(near)
+        detections.append(
+            Detections(
+                np.vstack([near, random_boxes(rng, strays)]).astype(np.float32),
+                np.r_[rng.beta(2, 2, len(near)), rng.beta(1, 12, strays)],
+                np.r_[labels.repeat(3), rng.integers(CLASSES, size=strays)],
+            )
+        )
+    document = {
+        "info": {},
+        "images": [{"id": i, "file_name": f"{i}.jpg", "width": 500, "height": 500} for i in range(images)],
+        "categories": [{"id": i, "name": f"class {i}"} for i in range(CLASSES)],
+        "annotations": annotations,
+    }
+    truth.write_text(json.dumps(document))
+    write_results(results, range(images), range(CLASSES), detections)
+
+
+def run_silently(peer: COCOeval) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        peer.evaluate()
+        peer.accumulate()
+        peer.summarize()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=400)
+    parser.add_argument("--objects", type=int, default=3, help="in each image, up to 133")
+    parser.add_argument("--no-peer", action="store_true", help="leave pycocotools out")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        truth, results = Path(folder, "instances.json"), Path(folder, "results.json")
+        write_case(truth, results, args.images, args.objects)
+        dataset = load_dataset(truth, need_images=False)
+        detections = read_results(results, dataset)
+        ids = [sample.id for sample in dataset]
+        jobs = {
+            "write_results": lambda: write_results(results, ids, dataset.category_ids, detections),
+            "read_results": lambda: read_results(results, dataset),
+            "VOC curves": lambda: pr_curves(dataset, detections),
+            "COCO figures": lambda: coco_metrics(dataset, detections),
+            "compute_metrics": lambda: compute_metrics(dataset, detections),
+        }
+        if not args.no_peer:
+            with contextlib.redirect_stdout(io.StringIO()):
+                peer_truth = COCO(truth)
+                peer = COCOeval(peer_truth, peer_truth.loadRes(str(results)), "bbox")
+            jobs["pycocotools"] = lambda: run_silently(peer)
+
+        for name, job in jobs.items():
+            print(f"{name:16} {statistics.median(timeit.repeat(job, number=1, repeat=3)):7.2f} s")
+        if not args.no_peer:
+            ours = [-1 if figure is None else figure for figure in coco_metrics(dataset, detections).values()]
+            print(f"largest difference from pycocotools: {np.abs(peer.stats - ours).max():.1e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,7 @@ from classic_rcnn.data.collection import Collection as Collection
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import coco, cvat, labelme, table, voc, yolo
-from classic_rcnn.data.records import Annotations
+from classic_rcnn.data.records import Annotations, listed
 from classic_rcnn.errors import RcnnError
 
 #: See ``classic_rcnn.data.formats`` for what a reader offers.
@@ -63,7 +63,14 @@ def read_collection(
                 f"{error} (the folder holds {' and '.join(files)} labels; --format picks one)"
             ) from None
     if not any(found.records for found in readings.values()):
-        raise RcnnError(f"{path}: found no labelled images in any of these formats: {', '.join(formats)}")
+        suffixes = [suffix for name in formats for suffix in READERS[name].SUFFIXES]
+        seen = [
+            folder.name_of(file) for file in ([folder.file] if folder.file else folder.with_suffix(*suffixes))
+        ]
+        raise RcnnError(
+            f"{path}: found no labelled images in any of these formats: {', '.join(formats)}"
+            + (f". These files are empty or hold something else: {listed(seen)}" if seen else "")
+        )
 
     def merit(name: str) -> tuple[int, int]:
         records = readings[name].records

@@ -70,6 +70,15 @@ def test_faults_are_named(files, annotation, cause):
         load_dataset(files.coco("x.json", {1: "a.jpg"}, {1: "cat"}, [annotation]), need_images=False)
 
 
+def test_an_empty_file_is_named(files):
+    files.text("val.json", "")
+    with pytest.raises(RcnnError, match=r"empty.*val\.json"):
+        load_dataset(files.root)
+    files.coco("train.json", {1: "a.jpg"}, {1: "cat"}, [(1, 1, {})])
+    with pytest.raises(RcnnError, match=r"val\.json"):
+        load_dataset(files.root, need_images=False)
+
+
 def test_deep_nesting_is_refused(files):
     with pytest.raises(RcnnError, match=r"x\.json"):
         load_dataset(files.text("x.json", '{"info": ' + "[" * 100_000))

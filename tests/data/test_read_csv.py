@@ -40,6 +40,8 @@ def test_a_split_column_and_a_background_row(files, objects):
         ("a.jpg,1,2,3,4,cat", "no header row"),
         (HEADER + "a.jpg,cat,10,5,20,40,60", "line 2: 7 cells"),
         (HEADER + 'a.jpg,cat,1,2,"1,234",60', "line 2: xmax is '1,234'"),
+        (HEADER + "a.jpg,cat,10,20,1.240,60", "may separate thousands"),
+        (HEADER + 'a.jpg,cat,"10,5",20,"1.240,5",60', "may separate thousands"),
         (HEADER + "a.jpg,cat,1,2,nan,60", "not a number"),
         (HEADER + "a.jpg,,1,2,3,4", "class is missing"),
         (HEADER + "a.jpg,cat,1,2,3,4\na.jpg,cat,.1,.2,.3,.4", "line 3 has coordinates from 0 to 1"),

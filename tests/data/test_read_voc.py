@@ -70,6 +70,12 @@ def test_images_of_one_name_keep_their_own_labels(files, objects):
     assert len({sample.id for sample in data}) == 12
 
 
+def test_an_empty_split_list_is_named(files):
+    files.labelled("a")
+    files.text("ImageSets/Main/val.txt", "")
+    assert read_collection(files.root).problems == ["empty split lists: 1 (ImageSets/Main/val.txt)"]
+
+
 def test_split_lists(files):
     files.labelled("a", "b 1", "c", "d")
     files.text("ImageSets/Main/train.txt", "\ufeffa\r\n\r\nb 1.png \r\ngone\r\n")

@@ -15,6 +15,7 @@ BOX = (10, 20, 40, 60)
         "path: /content/drive/set\ntrain: train/images\nval: [valid/images]\nnames: [cat, no]",
         "\ufeffnames: [cat, no]\r\ntrain: C:\\me\\set\\train\\images\r\nval: list.txt",
         "names: [cat, no]",
+        "train: train\rval: valid\rnames: [cat, no]",
     ],
 )
 def test_yaml_files_as_people_write_them(files, objects, config):

@@ -52,6 +52,12 @@ def recognises(path: Path) -> bool:
 
 def find(folder: Folder) -> list[Path]:
     files = [path for path in folder.with_suffix(".json") if recognises(path)]
+    if files:  # a split's file that a failed export left empty is refused, not overlooked
+        files += [
+            p
+            for p in folder.with_suffix(".json")
+            if parsing.is_blank(p) and folder.splits_of(p, by_name=True)
+        ]
     return [path for path in files if not _OTHER_TASKS.search(path.stem)] or files
 
 

@@ -120,10 +120,7 @@ def _columns(header: list[str], path: Path) -> tuple[tuple[str, ...], dict[str, 
 def _records(
     path: Path, layout: tuple[str, ...], rows: dict[int, Row], folder: Folder, found: Annotations
 ) -> list[Record]:
-    # 1,234 may be a decimal or over a thousand; a cell such as 12,5 settles it for the file.
-    decimal_commas = any(
-        "," in row[name] and not _THOUSANDS.fullmatch(row[name]) for row in rows.values() for name in layout
-    )
+    decimal_commas = _has_decimal_commas([row[name] for row in rows.values() for name in layout], path)
     file_splits = folder.splits_of(path, by_name=True)
     records: dict[tuple[str, str], Record] = {}
     fractions, pixels = [], []
@@ -165,6 +162,18 @@ def _records(
     if layout == _LAYOUTS[2]:
         found.notes.append(f"The x and y in {folder.name_of(path)} were read as each box's top left corner.")
     return list(records.values())
+
+
+def _has_decimal_commas(cells: list[str], path: Path) -> bool:
+    """1,234 may be a decimal or over a thousand; a cell such as 12,5 settles it for the file."""
+    commas = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
+    points = [cell for cell in cells if "." in cell]
+    if points and (commas or all(re.fullmatch(r"[1-9]\.\d{3}", cell) for cell in points)):
+        raise RcnnError(
+            f"{path}: the point in {points[0]!r} may separate thousands; "
+            "save the table with one kind of decimal mark and no thousands separators"
+        )
+    return commas
 
 
 def _corners(layout: tuple[str, ...], values: list[float]) -> Corners:

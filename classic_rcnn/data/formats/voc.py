@@ -81,9 +81,10 @@ def _apply_lists(records: list[Record], lists: list[Path], found: Annotations, f
     for path in lists:
         split = names.split_in([path.stem]) if "_" in path.stem else None
         split = split or names.split_alias(path.stem)
-        for line in parsing.read_lines(path):
-            if line.startswith("#"):
-                continue
+        lines = [line for line in parsing.read_lines(path) if not line.startswith("#")]
+        if not lines:
+            found.fault("empty split lists", folder.name_of(path))
+        for line in lines:
             members = _listed(line, by_stem) or _listed(_CLASS_FLAG.sub("", line), by_stem)
             if not members:
                 found.fault(f"names in {folder.name_of(path)} with no label file, left out", line)

@@ -26,7 +26,7 @@ _NO_LABEL_FILE = "images with no label file, read as background"
 
 
 def recognises(path: Path) -> bool:
-    return parsing.begins_with(path, rb"""(?m)(^|\xbf|\xfe|[{,])\s{0,8}["']?names["']?\s*:""")
+    return parsing.begins_with(path, rb"""(?m)(^|\xbf|\xfe|[\r{,])\s{0,8}["']?names["']?\s*:""")
 
 
 def find(folder: Folder) -> list[Path]:
@@ -199,8 +199,7 @@ def _class_list(place: Path, folder: Folder, found: Annotations) -> Classes | No
         if not home.is_relative_to(folder.root):
             break
         for path in [*(home / name for name in _CLASS_LISTS), *sorted(home.glob("[!.]*.names"))]:
-            if path.is_file():
-                listed = parsing.read_lines(path)
+            if path.is_file() and (listed := parsing.read_lines(path)):
                 found.classes += listed
                 return dict(enumerate(listed))
     found.notes.append(

@@ -58,7 +58,7 @@ def clean(
 
     written = np.fromiter(chain.from_iterable(item.corners for item in objects), np.float64).reshape(-1, 4)
     stated = np.array([record.size for record in records], np.float64)
-    wild = ~(np.abs(stated) < _FAR).all(axis=1)
+    wild = np.logical_not(np.abs(stated).max(axis=1) < _FAR)
     wild[owner[~(np.abs(written) < _FAR).all(axis=1)]] = True
     if wild.any():
         raise RcnnError(

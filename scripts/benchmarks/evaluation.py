@@ -4,14 +4,13 @@ import argparse
 import contextlib
 import io
 import json
-import statistics
 import tempfile
-import timeit
 from pathlib import Path
 
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from timing import alternate, compare, print_machine
 
 from classic_rcnn import Detections, load_dataset
 from classic_rcnn.evaluation.coco import coco_metrics
@@ -19,6 +18,7 @@ from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.evaluation.results import read_results, write_results
 from classic_rcnn.evaluation.voc import pr_curves
 
+ROUNDS = 3
 CLASSES = 20
 DETECTIONS = 400  # an image: three near each object, and the rest anywhere
 
@@ -56,11 +56,12 @@ def write_case(truth: Path, results: Path, images: int, objects: int) -> None:
     write_results(results, range(images), range(CLASSES), detections)
 
 
-def run_silently(peer: COCOeval) -> None:
+def peer_figures(peer: COCOeval) -> np.ndarray:
     with contextlib.redirect_stdout(io.StringIO()):
         peer.evaluate()
         peer.accumulate()
         peer.summarize()
+    return peer.stats
 
 
 def main() -> None:
@@ -77,23 +78,30 @@ def main() -> None:
         detections = read_results(results, dataset)
         ids = [sample.id for sample in dataset]
         jobs = {
-            "write_results": lambda: write_results(results, ids, dataset.category_ids, detections),
-            "read_results": lambda: read_results(results, dataset),
-            "VOC curves": lambda: pr_curves(dataset, detections),
-            "COCO figures": lambda: coco_metrics(dataset, detections),
-            "compute_metrics": lambda: compute_metrics(dataset, detections),
+            "VOC curves": lambda data: pr_curves(data, detections),
+            "compute_metrics": lambda data: compute_metrics(data, detections),
+            "write_results": lambda data: write_results(results, ids, data.category_ids, detections),
+            "read_results": lambda data: read_results(results, data),
         }
-        if not args.no_peer:
-            with contextlib.redirect_stdout(io.StringIO()):
-                peer_truth = COCO(truth)
-                peer = COCOeval(peer_truth, peer_truth.loadRes(str(results)), "bbox")
-            jobs["pycocotools"] = lambda: run_silently(peer)
+        print_machine()
+        for name, timing in alternate(jobs, [dataset], ROUNDS).items():
+            print(f"  {name:16} {1000 * timing.seconds.mean():10.1f} ms")
+        if args.no_peer:
+            return
 
-        for name, job in jobs.items():
-            print(f"{name:16} {statistics.median(timeit.repeat(job, number=1, repeat=3)):7.2f} s")
-        if not args.no_peer:
-            ours = [-1 if figure is None else figure for figure in coco_metrics(dataset, detections).values()]
-            print(f"largest difference from pycocotools: {np.abs(peer.stats - ours).max():.1e}")
+        with contextlib.redirect_stdout(io.StringIO()):
+            peer_truth = COCO(truth)
+            peer = COCOeval(peer_truth, peer_truth.loadRes(str(results)), "bbox")
+        contenders = {
+            "pycocotools": lambda _: peer_figures(peer),
+            "classic_rcnn": lambda data: [
+                -1 if x is None else x for x in coco_metrics(data, detections).values()
+            ],
+        }
+        theirs, ours = (
+            t.results[0] for t in compare("COCO's figures", contenders, [dataset], ROUNDS).values()
+        )
+        print(f"  largest difference: {np.abs(theirs - ours).max():.1e}")
 
 
 if __name__ == "__main__":

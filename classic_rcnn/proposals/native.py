@@ -3,20 +3,31 @@
 import cv2
 import numpy as np
 
+from classic_rcnn.proposals.diversity import defer_near_duplicates
 from classic_rcnn.proposals.grouping import group
 from classic_rcnn.proposals.modes import COLOUR_SPACES, SEGMENTATION_SIGMA, Mode
+from classic_rcnn.proposals.ranking import rank
 from classic_rcnn.proposals.regions import describe, pixel_bins
 from classic_rcnn.proposals.segmentation import pixel_graph, segment
 
+# In photographs Lab's a and b stay close to 128. Spread threefold, they count for about as much as L does.
+_SPREAD_CHROMA = np.clip(128 + 3 * (np.arange(256) - 128), 0, 255).astype(np.uint8)
 
-def find_regions(image: np.ndarray, mode: Mode, min_size: float) -> tuple[np.ndarray, np.ndarray]:
+
+def propose(image: np.ndarray, mode: Mode, min_size: int, rng: np.random.Generator) -> np.ndarray:
+    """The distinct integer boxes at least ``min_size`` a side, best first."""
+    boxes, positions = hierarchies(image, mode)
+    return defer_near_duplicates(rank(boxes, positions, min_size, rng))
+
+
+def hierarchies(image: np.ndarray, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
     """The boxes ``(N, 4)`` of all regions of all hierarchies, and the position ``(N,)`` of each in its own.
 
     The last merge has position 1, and the n initial segments all have position n.
     """
     boxes, positions = [], []
     for space in mode.colour_spaces:
-        channels = np.stack(cv2.split(COLOUR_SPACES[space](image)))
+        channels = _channels(image, space)
         graph = pixel_graph(channels, SEGMENTATION_SIGMA)
         bins = pixel_bins(channels)
         for k in mode.ks:
@@ -28,3 +39,11 @@ def find_regions(image: np.ndarray, mode: Mode, min_size: float) -> tuple[np.nda
                 boxes.append(group(regions, measures))
                 positions.append(np.arange(count - 1, 0, -1))
     return np.concatenate(boxes), np.concatenate(positions)
+
+
+def _channels(image: np.ndarray, space: str) -> np.ndarray:
+    """An RGB image in a colour space, as uint8 ``(3, H, W)``."""
+    channels = list(cv2.split(COLOUR_SPACES[space](image)))
+    if space == "Lab":
+        channels[1:] = [cv2.LUT(chroma, _SPREAD_CHROMA) for chroma in channels[1:]]
+    return np.stack(channels)

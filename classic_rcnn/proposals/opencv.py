@@ -8,7 +8,7 @@ import numpy as np
 from classic_rcnn.boxes import area, sizes
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.proposals.modes import COLOUR_SPACES, SEGMENTATION_SIGMA, Mode
-from classic_rcnn.proposals.ranking import first_occurrences
+from classic_rcnn.proposals.ranking import first_occurrences, rank
 
 _REPAIR = (
     "pip uninstall -y opencv-python opencv-python-headless opencv-contrib-python && "
@@ -16,8 +16,8 @@ _REPAIR = (
 )
 
 
-def find_regions(image: np.ndarray, mode: Mode, min_size: float) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes ``(N, 4)`` of the regions at least ``min_size`` a side, and a position ``(N,)`` for each.
+def propose(image: np.ndarray, mode: Mode, min_size: int, rng: np.random.Generator) -> np.ndarray:
+    """The distinct integer boxes at least ``min_size`` a side, best first.
 
     OpenCV lists the leaves of its hierarchies first, shuffled by the C library's global generator, and does
     not tell their levels. So its order is discarded; the root of the rank by area stands in for the level.
@@ -27,7 +27,7 @@ def find_regions(image: np.ndarray, mode: Mode, min_size: float) -> tuple[np.nda
     boxes = boxes[first_occurrences(boxes)]
     boxes = boxes[(sizes(boxes) >= min_size).all(axis=1)]
     largest_first = np.argsort(-area(boxes), kind="stable")
-    return boxes[largest_first], np.sqrt(np.arange(1, len(boxes) + 1))
+    return rank(boxes[largest_first], np.sqrt(np.arange(1, len(boxes) + 1)), min_size, rng)
 
 
 def segmentation_module() -> Any:

@@ -12,9 +12,8 @@ from classic_rcnn.boxes import as_boxes
 from classic_rcnn.data.images import ImageSource, load_image, pixel_digest
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.proposals.modes import MODES
-from classic_rcnn.proposals.ranking import rank
 
-# Each names a module of this package with a function ``find_regions``, and is imported on first use.
+# Each names a module of this package with a function ``propose``, and is imported on first use.
 ENGINES = ("native", "opencv")
 
 # OpenCV turns the image by 45 degrees, so its cost grows with the square of the longer side.
@@ -53,17 +52,17 @@ def selective_search(
         _check_integer("limit", limit, least=1)
 
     original = load_image(image)
-    searched = _shrink(original, size)
+    searched = shrink(original, size)
     if min(searched.shape[:2]) < min_size:
         return as_boxes([])
-    find_regions = import_module(f"{__package__}.{engine}").find_regions
-    boxes, positions = find_regions(searched, MODES[mode], min_size)
+    propose = import_module(f"{__package__}.{engine}").propose
     rng = np.random.default_rng([seed, int(pixel_digest(searched), 16)])
-    best = rank(boxes, positions, min_size, rng)[:limit]
+    best = propose(searched, MODES[mode], min_size, rng)[:limit]
     return as_boxes(best * _far_corner(original) / _far_corner(searched))
 
 
-def _shrink(image: np.ndarray, size: int) -> np.ndarray:
+def shrink(image: np.ndarray, size: int) -> np.ndarray:
+    """The image as it is searched: of ``size * size`` pixels at most, and no longer than eight sizes."""
     height, width = image.shape[:2]
     scale = min(size / math.sqrt(height * width), _LONGEST_SIDE_IN_SIZES * size / max(height, width))
     if scale >= 1:

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from classic_rcnn.proposals.compiled import kernel
+from classic_rcnn.proposals.compiled import inlined, kernel
 
-# Weights are rounded to this many steps a grey level, so that one counting pass sorts them.
-STEPS = 32
-_NO_EDGE = math.ceil(255 * math.sqrt(3) * STEPS) + 1
+# Weights are rounded to (step / _STEPS)^2, so that one counting pass sorts them. The steps are finest at
+# light weights, where components grow large and their tolerance k / |C| gets small.
+_STEPS = 512
+_NO_EDGE = math.ceil(math.sqrt(255 * math.sqrt(3)) * _STEPS) + 1
+_BATCH = 256
 
 # Each pixel owns its edges to the right, down, down-right and down-left, as (dy, dx).
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -26,7 +28,7 @@ class PixelGraph(NamedTuple):
     """An image's edges, lightest first. Edge ``4 * p + d`` joins the pixels ``p`` and ``p + offsets[d]``."""
 
     edges: np.ndarray
-    starts: np.ndarray  # edges[starts[s] : starts[s + 1]] are those of weight s / STEPS
+    starts: np.ndarray  # edges[starts[s] : starts[s + 1]] are those of weight (s / _STEPS)^2
     offsets: np.ndarray
     shape: tuple[int, int]
 
@@ -60,11 +62,10 @@ def segment(graph: PixelGraph, k: float, min_size: int) -> tuple[np.ndarray, int
     parent = np.arange(pixels, dtype=np.uint32)
     size = np.ones(pixels, np.uint32)
     tolerance = np.full(pixels, k, np.float32)
+    batch = np.empty((_BATCH, 3), np.uint32)
     refused = np.empty_like(graph.edges)
-    count = _join_similar(
-        graph.edges, graph.starts, graph.offsets, parent, size, tolerance, np.float32(k), min_size, refused
-    )
-    _join_small(refused[:count], graph.offsets, parent, size, min_size)
+    count = _join_similar(graph, parent, size, tolerance, np.float32(k), min_size, batch, refused)
+    _join_small(refused[:count], graph.offsets, parent, size, min_size, batch)
     labels = np.empty(pixels, np.uint32)
     return labels.reshape(graph.shape), _number_components(parent, labels)
 
@@ -76,7 +77,8 @@ def _weigh(channels: np.ndarray, offset: int, weights: np.ndarray) -> None:
     b0, b1, b2 = a0[offset:], a1[offset:], a2[offset:]
     for p in range(len(b0)):
         d0, d1, d2 = a0[p] - b0[p], a1[p] - b1[p], a2[p] - b2[p]
-        weights[p] = np.int32(np.sqrt(d0 * d0 + d1 * d1 + d2 * d2) * np.float32(STEPS) + np.float32(0.5))
+        distance = np.sqrt(d0 * d0 + d1 * d1 + d2 * d2)
+        weights[p] = np.int32(np.sqrt(distance) * np.float32(_STEPS) + np.float32(0.5))
 
 
 @kernel
@@ -94,13 +96,7 @@ def _counting_sort(weights: np.ndarray, edges: np.ndarray, starts: np.ndarray) -
             edges[starts[weight]] = 4 * p + d
 
 
-@kernel
-def _ends(edge: np.uint32, offsets: np.ndarray) -> tuple[np.uint32, np.uint32]:
-    pixel = np.uint32(edge >> 2)
-    return pixel, np.uint32(pixel + offsets[edge & 3])
-
-
-@kernel
+@inlined
 def _find(parent: np.ndarray, pixel: np.uint32) -> np.uint32:
     """The root of a pixel's component. Nearly all are within two steps, which are taken without a test."""
     root = parent[parent[pixel]]
@@ -111,7 +107,7 @@ def _find(parent: np.ndarray, pixel: np.uint32) -> np.uint32:
     return root
 
 
-@kernel
+@inlined
 def _union(parent: np.ndarray, size: np.ndarray, a: np.uint32, b: np.uint32) -> np.uint32:
     """Hang the smaller of two roots under the larger, and return that."""
     root = a if size[a] >= size[b] else b
@@ -120,50 +116,78 @@ def _union(parent: np.ndarray, size: np.ndarray, a: np.uint32, b: np.uint32) -> 
     return root
 
 
+@inlined
+def _sift(edges: np.ndarray, offsets: np.ndarray, parent: np.ndarray, batch: np.ndarray) -> int:
+    """List in ``batch`` the edges that may lie between two components, as ancestor, ancestor and edge.
+
+    Most edges lie within a component. Dropping them in a loop without branches is much the quicker way.
+    """
+    count = 0
+    for i in range(len(edges)):
+        edge = edges[i]
+        p = np.uint32(edge >> 2)
+        q = np.uint32(p + offsets[edge & 3])
+        a, b = parent[parent[parent[p]]], parent[parent[parent[q]]]
+        parent[p], parent[q] = a, b
+        row = np.uint32(count)
+        batch[row, 0], batch[row, 1], batch[row, 2] = a, b, edge
+        count += a != b
+    return count
+
+
 @kernel
 def _join_similar(
-    edges: np.ndarray,
-    starts: np.ndarray,
-    offsets: np.ndarray,
+    graph: PixelGraph,
     parent: np.ndarray,
     size: np.ndarray,
     tolerance: np.ndarray,
     k: np.float32,
     min_size: int,
+    batch: np.ndarray,
     refused: np.ndarray,
 ) -> int:
-    """Join components along each edge no heavier than the tolerance of either, ``Int(C) + k / |C|``."""
+    """Join components along each edge no heavier than the tolerance of either, ``Int(C) + k / |C|``.
+
+    Lists in ``refused`` the other edges at components that are still too small, and returns their number.
+    """
+    edges, starts, offsets, _ = graph
     count = 0
     for step in range(_NO_EDGE):
-        weight = np.float32(step / STEPS)
-        for i in range(starts[step], starts[step + 1]):
-            p, q = _ends(edges[i], offsets)
-            a, b = _find(parent, p), _find(parent, q)
-            if a == b:
-                continue
-            if weight <= min(tolerance[a], tolerance[b]):
-                root = _union(parent, size, a, b)
-                tolerance[root] = weight + k / np.float32(size[root])
-            else:
-                refused[count] = edges[i]
-                count += min(size[a], size[b]) < min_size
+        weight, stop = np.float32((step / _STEPS) ** 2), starts[step + 1]
+        for start in range(starts[step], stop, _BATCH):
+            for i in range(_sift(edges[start : min(start + _BATCH, stop)], offsets, parent, batch)):
+                a, b = _find(parent, batch[i, 0]), _find(parent, batch[i, 1])
+                if a == b:
+                    continue
+                if weight <= min(tolerance[a], tolerance[b]):
+                    root = _union(parent, size, a, b)
+                    tolerance[root] = weight + k / np.float32(size[root])
+                else:
+                    refused[np.uint32(count)] = batch[i, 2]
+                    count += min(size[a], size[b]) < min_size
     return count
 
 
 @kernel
 def _join_small(
-    edges: np.ndarray, offsets: np.ndarray, parent: np.ndarray, size: np.ndarray, min_size: int
+    edges: np.ndarray,
+    offsets: np.ndarray,
+    parent: np.ndarray,
+    size: np.ndarray,
+    min_size: int,
+    batch: np.ndarray,
 ) -> None:
     """Join components along each edge that has one of under ``min_size`` pixels at an end."""
-    for i in range(len(edges)):
-        p, q = _ends(edges[i], offsets)
-        a, b = _find(parent, p), _find(parent, q)
-        if (a != b) & (min(size[a], size[b]) < min_size):
-            _union(parent, size, a, b)
+    for start in range(0, len(edges), _BATCH):
+        for i in range(_sift(edges[start : start + _BATCH], offsets, parent, batch)):
+            a, b = _find(parent, batch[i, 0]), _find(parent, batch[i, 1])
+            if (a != b) & (min(size[a], size[b]) < min_size):
+                _union(parent, size, a, b)
 
 
 @kernel
 def _number_components(parent: np.ndarray, labels: np.ndarray) -> int:
+    """Number the roots, give each pixel its root's number, and return how many there are."""
     count = 0
     for p in range(len(parent)):
         if parent[p] == p:

@@ -3,6 +3,7 @@
 The public names are imported on first use, so that ``import classic_rcnn`` does not load torch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from classic_rcnn.recipe import Recipe as Recipe
 
 __version__ = "0.1.0"
+
+# torch's threads wait for each other by spinning for milliseconds. When another program has one of the cores, that
+# makes training tens of times slower. A short spin costs nothing on an idle machine. OpenMP reads this as it loads.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _HOMES = {
     "Dataset": "data.dataset",

@@ -1,5 +1,6 @@
 """What a detector finds in one image."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,13 @@ class Detections:
     @classmethod
     def empty(cls) -> "Detections":
         return cls(np.zeros((0, 4), np.float32), np.zeros(0), np.zeros(0, np.int64))
+
+    @classmethod
+    def concatenate(cls, parts: Iterable["Detections"]) -> "Detections":
+        columns = zip(
+            *((part.boxes, part.scores, part.labels) for part in (cls.empty(), *parts)), strict=True
+        )
+        return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.scores)

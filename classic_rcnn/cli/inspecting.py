@@ -1,0 +1,108 @@
+"""The commands that look at things without a network: check, propose, recipe, cache."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from classic_rcnn.cli import options
+from classic_rcnn.errors import RcnnError
+
+
+def check(
+    data: options.Data,
+    format: options.Format = None,
+    images: options.Images = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a data set's splits, classes, box sizes and problems."""
+    from classic_rcnn.cli import output
+    from classic_rcnn.data.checks import summarise
+    from classic_rcnn.data.loading import read_collection
+
+    summary = summarise(read_collection(data, format=format, images=images))
+    (output.print_json if as_json else output.print_summary)(summary)
+
+
+def propose(
+    data: options.Data,
+    split: options.Split = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the boxes here, as JSON.")] = None,
+    model: options.Model = None,
+    preset: options.Preset = None,
+    recipe_file: options.RecipeFile = None,
+    changes: options.Set = None,
+    weights: options.Weights = None,
+    format: options.Format = None,
+    images: options.Images = None,
+    jobs: options.Jobs = None,
+    cache: options.CacheFolder = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find region proposals, with their recall and MABO where there are labels."""
+    from classic_rcnn.cli import output
+    from classic_rcnn.evaluation.recall import proposal_quality
+    from classic_rcnn.model_file import read_document
+    from classic_rcnn.pipeline import propose as proposing
+    from classic_rcnn.pipeline.machine import Machine
+    from classic_rcnn.pipeline.source import Source
+    from classic_rcnn.recipe import Recipe
+
+    if model and (preset or recipe_file or changes):
+        raise RcnnError("give either --model or a recipe, not both")
+    if model:
+        settings = Recipe().override(read_document(model)[1]["recipe"])
+    else:
+        settings = options.recipe_from(preset, recipe_file, changes, weights)
+    if out:
+        proposing.require_replaceable(out)
+    name, dataset = proposing.images_to_search(Source.of(data, format, images), split)
+    found = proposing.propose(dataset, settings, Machine(jobs=jobs, cache=cache))
+    if out:
+        proposing.write_proposals(out, dataset, found)
+    quality = proposal_quality(dataset, found)
+    if as_json:
+        output.print_json({"split": name, **quality})
+    else:
+        output.print_proposal_quality(name, quality)
+
+
+def recipe(
+    preset: options.Preset = None,
+    recipe_file: options.RecipeFile = None,
+    changes: options.Set = None,
+    weights: options.Weights = None,
+) -> None:
+    """Print every setting, as TOML that --recipe reads back."""
+    print(options.recipe_from(preset, recipe_file, changes, weights).to_toml(), end="")
+
+
+def cache(
+    prune: Annotated[
+        bool, Option("--prune", help="Evict the least recently used, down to the limit.")
+    ] = False,
+    clear: Annotated[
+        bool, Option("--clear", help="Remove every entry. Models and runs are not touched.")
+    ] = False,
+    folder: options.CacheFolder = None,
+) -> None:
+    """Show what the cache holds, or free its space."""
+    from classic_rcnn.cli.output import print_table
+    from classic_rcnn.pipeline.cache import Cache
+    from classic_rcnn.pipeline.progress import file_size
+
+    store = Cache(folder)
+    if prune or clear:
+        print(f"Freed {file_size(store.prune(0 if clear else None))}.")
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for path, stat in store.entries():
+        counts[path.parent.name] += 1
+        sizes[path.parent.name] += stat.st_size
+    if counts:
+        print_table(
+            ["Stage", "Entries", "Size"],
+            [(k, f"{counts[k]:,}", file_size(n)) for k, n in sizes.most_common()],
+        )
+    print(f"{store.folder}: {file_size(sizes.total())} of {file_size(store.limit)} (set by RCNN_CACHE_GB)")

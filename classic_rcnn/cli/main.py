@@ -1,0 +1,55 @@
+"""The ``rcnn`` command. Each command imports what it needs when it runs, so that ``--help`` answers at once."""
+
+import errno
+import sys
+from collections.abc import Callable
+
+import typer
+
+from classic_rcnn import __version__
+from classic_rcnn.cli import detecting, inspecting, training
+from classic_rcnn.errors import RcnnError
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+app = new_app()
+for command in (
+    training.demo,
+    inspecting.check,
+    training.train,
+    detecting.detect,
+    detecting.evaluate,
+    inspecting.propose,
+    inspecting.recipe,
+    inspecting.cache,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True, no_args_is_help=True)
+def _rcnn(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """R-CNN object detection: train on labelled images, detect, evaluate."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def run_plainly(program: Callable[[], object]) -> None:
+    """Run a program so that a user's mistake, or a full disk, is one message and no traceback."""
+    try:
+        program()
+    except RcnnError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        advice = "; free some (`rcnn cache --clear`), and the same command goes on" * (
+            error.errno == errno.ENOSPC
+        )
+        sys.exit(f"Error: {where}{error.strerror or error}{advice}")
+
+
+def main() -> None:
+    run_plainly(app)

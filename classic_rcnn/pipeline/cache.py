@@ -1,0 +1,121 @@
+"""The cache: arrays on disk under a fingerprint of all that they depend on. Any entry can be rebuilt."""
+
+import hashlib
+import os
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.files import PARTIAL_PREFIX, write_file
+
+Arrays = dict[str, np.ndarray]
+
+_SUFFIX = ".rcnn-entry"
+_ABANDONED_AFTER = 3600  # seconds after which a partial file has no writer
+
+
+def fingerprint(kind: str, *inputs: object) -> str:
+    """A key, ``kind/hash``, for a result that depends on these settings, arrays and other keys."""
+
+    def describe(value: object) -> object:
+        array = np.asarray(value)
+        return array.dtype.str, array.shape, array.tobytes()
+
+    return f"{kind}/{hashlib.sha256(msgspec.msgpack.encode(inputs, enc_hook=describe)).hexdigest()[:32]}"
+
+
+def default_folder() -> Path:
+    if chosen := os.environ.get("RCNN_CACHE"):
+        return Path(chosen)
+    system = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(system or Path.home() / ".cache") / "classic_rcnn"
+
+
+class Cache:
+    """Safe for several threads and runs at once. Past its limit, the least recently used entries go."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = (folder or default_folder()).expanduser().resolve()
+        limit = os.environ.get("RCNN_CACHE_GB", "50")
+        try:
+            self.limit = int(float(limit) * 1e9)
+        except (ValueError, OverflowError):
+            raise RcnnError(f"RCNN_CACHE_GB must be a number of gigabytes; got {limit!r}") from None
+        #: Keys that this process never evicts: the learned results of the run in progress.
+        self.pinned: set[str] = set()
+        self._written = 0
+        self._pruning = threading.Lock()
+
+    def has(self, key: str) -> bool:
+        return self._path(key).is_file()
+
+    def read(self, key: str) -> Arrays | None:
+        """The entry, or None if it is missing or damaged."""
+        try:
+            with self._path(key).open("rb") as file:
+                checksum, content = file.read(4), file.read()
+        except FileNotFoundError:
+            return None
+        if not content or checksum != zlib.crc32(content).to_bytes(4):
+            return None
+        with suppress(OSError):
+            os.utime(self._path(key))
+        return safetensors.numpy.load(content)
+
+    def write(self, key: str, arrays: Arrays) -> None:
+        content = safetensors.numpy.save(
+            {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        )
+        write_file(self._path(key), zlib.crc32(content).to_bytes(4) + content)
+        self._written += len(content)
+        if self._written > self.limit / 20:
+            self.prune()
+
+    def fetch(self, key: str, compute: Callable[[], Arrays], store: bool = True) -> Arrays:
+        """The entry, computed now if need be."""
+        if (arrays := self.read(key)) is None:
+            arrays = compute()
+            if store:
+                self.write(key, arrays)
+        return arrays
+
+    def remove(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def entries(self) -> list[tuple[Path, os.stat_result]]:
+        """Every entry, least recently used first. Other files in the folder are none of the cache's business."""
+        found = []
+        for path in self.folder.glob(f"*/*{_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                found.append((path, path.stat()))
+        return sorted(found, key=lambda entry: entry[1].st_mtime)
+
+    def prune(self, limit: int | None = None) -> int:
+        """Evict down to the limit, clear away what killed runs left half written, and return the bytes freed."""
+        with self._pruning:
+            self._written = freed = 0
+            entries, pinned = self.entries(), {self._path(key) for key in list(self.pinned)}
+            excess = sum(stat.st_size for _, stat in entries) - (self.limit if limit is None else limit)
+            for path, stat in entries:
+                partial = path.name.startswith(PARTIAL_PREFIX)
+                if (
+                    time.time() - stat.st_mtime > _ABANDONED_AFTER
+                    if partial
+                    else freed < excess and path not in pinned
+                ):
+                    with suppress(OSError):
+                        path.unlink()
+                        freed += stat.st_size
+            return freed
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}{_SUFFIX}"

@@ -1,0 +1,162 @@
+"""The stages that learn from cached features: their scale, the SVMs, box regression and calibration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from classic_rcnn.boxes import encode
+from classic_rcnn.detections import Detections
+from classic_rcnn.detector import Detector
+from classic_rcnn.evaluation.outcomes import IGNORED, TRUE
+from classic_rcnn.evaluation.voc import match_image
+from classic_rcnn.heads import Heads, Linear
+from classic_rcnn.pipeline.cache import Arrays
+from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.patches import Patch, by_image
+from classic_rcnn.pipeline.progress import track
+from classic_rcnn.pipeline.regions import RegionStore
+from classic_rcnn.postprocess import suppress
+from classic_rcnn.recipe import Recipe
+from classic_rcnn.threads import stream
+from classic_rcnn.training import scaling
+from classic_rcnn.training.calibration import choose_threshold, fit_calibration
+from classic_rcnn.training.matching import regression_pairs, svm_negatives
+from classic_rcnn.training.regression import fit_ridge
+from classic_rcnn.training.svm import Examples, Miner
+
+FOLDS = 3
+_CALIBRATION_PATCHES = 400
+_HARDEST_KEPT = 8
+
+
+@dataclass(frozen=True)
+class HeadStages:
+    patches: Sequence[Patch]
+    classes: list[str]
+    store: RegionStore
+    recipe: Recipe
+    machine: Machine
+
+    def scales(self) -> Arrays:
+        """The factors for pool5 and for ``features.layer``, each from its own norms."""
+
+        def norms(number: int) -> list[np.ndarray]:
+            count = len(self.store.training_boxes(self.patches[number]))
+            pool5 = self.store.rows(self.patches[number], self._sample(count, scaling.SAMPLE, number))
+            return [np.linalg.norm(rows, axis=1) for rows in (pool5, self.store.extractor.top(pool5))]
+
+        chosen = self._sample(len(self.patches), scaling.SAMPLE).tolist()
+        by_layer = zip(*self.machine.map(norms, chosen, "scaling"), strict=True)
+        return {"scales": np.array([scaling.feature_scale(layer) for layer in by_layer])}
+
+    def svms(self, scale: float) -> Arrays:
+        """The SVMs; the same without each fold of the images, for calibration; and the hardest negatives."""
+        numbers, settings = range(len(self.patches)), self.recipe.svm
+        count = sum(len(patch.truth.boxes) for patch in self.patches)
+        start = Linear.zeros(len(self.classes), self.store.extractor.top_width)
+        positives = self.machine.stream(self._positives, numbers, "positives")
+        miner = Miner(positives, count, start, scale, settings, self.recipe.seed)
+        for _ in range(settings.passes):
+            if miner.mine(self.machine.stream(self._negatives, numbers, "mining")) == 0:
+                break
+        folded = miner.without_folds(self._folds(), FOLDS).arrays("folds")
+        return (
+            miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
+        )
+
+    def _positives(self, number: int) -> Examples:
+        labels = self.patches[number].truth.labels
+        targets = (labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
+        return self._examples(number, np.arange(len(labels)), targets)
+
+    def _negatives(self, number: int) -> Examples:
+        patch = self.patches[number]
+        boxes = self.store.training_boxes(patch)
+        negative = svm_negatives(boxes, patch.truth, len(self.classes), self.recipe.svm.negative_iou)
+        which = np.flatnonzero(negative.any(axis=1))
+        return self._examples(number, which, -negative[which].astype(np.int8))
+
+    def _examples(self, number: int, which: np.ndarray, targets: np.ndarray) -> Examples:
+        return Examples(
+            number, which, self.store.extractor.top(self.store.rows(self.patches[number], which)), targets
+        )
+
+    def regressors(self, scale: float) -> Arrays:
+        """One ridge regressor a class, fitted one after another so that only one class's rows are in memory."""
+        settings, width = self.recipe.regression, self.store.extractor.pool5_width
+
+        def pairs(number: int) -> tuple[np.ndarray, ...]:
+            boxes, truth = self.store.training_boxes(self.patches[number]), self.patches[number].truth
+            near, objects = regression_pairs(boxes, truth, settings.min_iou)
+            return (
+                np.full(len(near), number),
+                near,
+                truth.labels[objects],
+                encode(boxes[near], truth.boxes[objects]),
+            )
+
+        found = self.machine.map(pairs, range(len(self.patches)), "pairing")
+        owners, boxes, labels, offsets = map(np.concatenate, zip(*found, strict=True))
+        regressors = Linear.zeros(4 * len(self.classes), width)
+        for label in track(np.unique(labels), len(np.unique(labels)), "regression"):
+            own = np.flatnonzero(labels == label)
+            own = own[self._sample(len(own), settings.max_pairs)]
+            fitted = fit_ridge(self._design(owners[own], boxes[own]), offsets[own], scale, settings.penalty)
+            regressors.weights[4 * label : 4 * label + 4] = fitted.weights
+            regressors.bias[4 * label : 4 * label + 4] = fitted.bias
+        return regressors.arrays("regressors")
+
+    def _design(self, owners: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        design = np.ones((len(boxes), self.store.extractor.pool5_width + 1), np.float32)
+
+        def fill(number: int) -> None:
+            design[owners == number, :-1] = self.store.rows(self.patches[number], boxes[owners == number])
+
+        list(stream(fill, np.unique(owners).tolist(), self.machine.jobs))
+        return design
+
+    def calibration(self, folded: Linear, regressors: Linear) -> Arrays:
+        """Detect in training images, each with the SVMs that left it out, and fit scores to what was true."""
+        classes, folds = len(self.classes), self._folds()
+        heads = [
+            Heads.uncalibrated(folded[k * classes : (k + 1) * classes], regressors, classes)
+            for k in range(FOLDS)
+        ]
+        detector = Detector(self.classes, self.recipe, self.store.extractor, heads[0])
+
+        def look(number: int) -> Detections:
+            patch = self.patches[number]
+            return replace(detector, heads=heads[folds[number]]).candidates(
+                self.store.proposals(patch), patch.view
+            )
+
+        images = self.patches[-1].number + 1
+        chosen = set(
+            self._sample(images, max(images * _CALIBRATION_PATCHES // len(self.patches), 1)).tolist()
+        )
+        numbers = [number for number, patch in enumerate(self.patches) if patch.number in chosen]
+        parts = self.machine.stream(look, numbers, "calibration")
+        judged, outcomes, objects = [], [], 0
+        for sample, views in by_image([self.patches[number] for number in numbers], parts):
+            found = suppress(views, self.recipe.nms)
+            outcome = match_image(sample, found)
+            judged.append(found.select(outcome != IGNORED))
+            outcomes.append(outcome[outcome != IGNORED] == TRUE)
+            objects += int((~sample.difficult).sum())
+        found, true = Detections.concatenate(judged), np.concatenate(outcomes)
+        curves = fit_calibration(found.scores, found.labels, true, classes)
+        scores = replace(heads[0], calibration=curves).scores(found.scores, found.labels)
+        return {"calibration": curves, "min_score": np.array(choose_threshold(scores, true, objects))}
+
+    def _folds(self) -> np.ndarray:
+        """Each patch's fold, dealt out in the order of their hashes, those with objects first."""
+        order = sorted(
+            range(len(self.patches)),
+            key=lambda n: (not len(self.patches[n].truth.boxes), self.patches[n].content),
+        )
+        return np.argsort(order) % FOLDS
+
+    def _sample(self, total: int, count: int, *salt: int) -> np.ndarray:
+        """At most ``count`` of the numbers below ``total``, sorted."""
+        return np.sort(np.random.default_rng([self.recipe.seed, *salt]).permutation(total)[:count])

@@ -1,0 +1,60 @@
+"""Proposals for a whole data set, without a network."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.images import find_files, is_image
+from classic_rcnn.data.splits import evaluation_split
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.files import write_file
+from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.patches import by_image, patches_of, proposals_of
+from classic_rcnn.pipeline.source import Source, require_readable
+from classic_rcnn.recipe import Recipe
+
+_ANNOTATION_SUFFIXES = {".xml", ".json", ".yaml", ".yml", ".csv", ".tsv", ".txt"}
+
+
+def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
+    """The split that evaluation would take; or, where there are no annotations, just the images."""
+    path = Path(source.path)
+    files = find_files(path) if path.is_dir() else [path]
+    if files and not any(file.suffix.lower() in _ANNOTATION_SUFFIXES for file in files):
+        files = [file for file in files if is_image(file)]
+        data = Dataset.from_arrays(files, [[]] * len(files), [[]] * len(files), [])
+        names = [file.relative_to(path if path.is_dir() else path.parent).as_posix() for file in files]
+        if files:
+            return "all", replace(
+                data, samples=[replace(s, name=n) for s, n in zip(data, names, strict=True)]
+            )
+    return evaluation_split(source.read(), split)
+
+
+def propose(data: Dataset, recipe: Recipe, machine: Machine) -> list[np.ndarray]:
+    """Each image's boxes, best first."""
+    require_readable(data)
+    patches = patches_of(data, recipe)
+    found = machine.map(lambda patch: proposals_of(patch, recipe, machine.cache), patches, "proposals")
+    return [np.vstack(views) for _, views in by_image(patches, found)]
+
+
+def write_proposals(path: Path, data: Dataset, proposals: list[np.ndarray]) -> None:
+    """JSON: ``[{"image": name, "image_id": id, "boxes": [[x1, y1, x2, y2], ...]}]``."""
+    entries = [
+        {"image": sample.name, "image_id": sample.id, "boxes": boxes.astype(np.float64).round(2).tolist()}
+        for sample, boxes in zip(data, proposals, strict=True)
+    ]
+    write_file(path, msgspec.json.encode(entries))
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to write over anything but earlier proposals."""
+    if path.exists():
+        with path.open("rb") as file:
+            if not re.match(rb'\[\{"image":".*","image_id":.*,"boxes":', file.read(4096)):
+                raise RcnnError(f"{path}: exists, and does not hold proposals; choose another file")

@@ -1,0 +1,172 @@
+"""A training run with a folder of its own: the stages, the saved model, the evaluation and the report."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from classic_rcnn import model_file
+from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.splits import Splits
+from classic_rcnn.detections import Detections
+from classic_rcnn.detector import Detector
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.evaluation.metrics import compute_metrics
+from classic_rcnn.evaluation.results import write_results
+from classic_rcnn.files import write_file
+from classic_rcnn.pipeline import run_folder
+from classic_rcnn.pipeline.cache import fingerprint
+from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.progress import duration, say
+from classic_rcnn.pipeline.run_folder import RECORD, Done, Record, write_json
+from classic_rcnn.pipeline.source import Source, require_readable
+from classic_rcnn.pipeline.stages import VERSIONS, Stages
+from classic_rcnn.recipe import Recipe
+
+_EVALUATION_FILES = ("metrics.json", "detections.json", "report.html")
+_PICTURES = 8
+
+
+class Run:
+    def __init__(
+        self,
+        folder: Path,
+        splits: Splits,
+        recipe: Recipe,
+        machine: Machine,
+        *,
+        source: Source | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Start a run, or go on with the one in ``folder``. Nothing is written until every check has passed."""
+        self.folder, self.splits = folder, splits
+        digests, cache = run_folder.digests_of(splits.train), str(machine.cache.folder)
+        self.record = Record(
+            run_folder.FORMAT, recipe.flat(), source, cache, machine.device_name, splits.train_name, digests
+        )
+        try:
+            earlier = run_folder.claim(folder, self.record)
+        except RcnnError:
+            if not overwrite:
+                raise
+            earlier = None
+        self.stages = Stages(splits.train, recipe, machine)
+        self.keys = self._fingerprints()
+        if earlier is not None:
+            self.record.stages = {
+                k: done for k, done in earlier.stages.items() if done.fingerprint == self.keys.get(k)
+            }
+        if "evaluation" not in self.record.stages:
+            require_readable([*splits.train, *splits.test])
+            self.stages.check_before_starting(len(splits.test))
+        self._note("data", 0)
+        write_file(folder / "recipe.toml", self.stages.recipe.to_toml())
+        sides = {"train": (splits.train_name, splits.train), "test": (splits.test_name, splits.test)}
+        names = {side: [sample.name for sample in data] for side, (_, data) in sides.items()}
+        write_json(
+            folder / "splits.json", {f"{side}_split": name for side, (name, _) in sides.items()} | names
+        )
+
+    def _fingerprints(self) -> dict[str, str]:
+        train, test, stages = self.splits.train, self.splits.test, self.stages
+        model = fingerprint("model", stages.keys, stages.recipe, train.classes)
+        return {
+            "data": fingerprint("data", _described(train), _described(test)),
+            **stages.keys,
+            "model": model,
+            "evaluation": fingerprint("evaluation", VERSIONS["evaluation"], model, _described(test)),
+        }
+
+    def complete(self, stage: str) -> None:
+        """Compute a stage, with any before it, and record them. A stage that the recipe skips is no work."""
+        if stage in self.stages.keys:
+            self.stages.result(stage)
+            for name, seconds in self.stages.seconds.items():
+                self._note(name, seconds)
+
+    def train(self) -> Detector:
+        """Every stage. The model is saved in the folder."""
+        if self._has_model():
+            return Detector.load(self.folder, device=self.record.device)
+        for stage in self.stages.keys:
+            self.complete(stage)
+        detector = self.stages.detector()
+        for name in _EVALUATION_FILES:  # they speak of the model that is about to go
+            (self.folder / name).unlink(missing_ok=True)
+        detector.save(self.folder / "model")
+        self._note("model", 0)
+        return detector
+
+    def evaluate(self) -> dict[str, Any]:
+        """Train, then detect in the test images; write the detections, the metrics and the report."""
+        if "evaluation" in self.record.stages and all(
+            (self.folder / name).is_file() for name in _EVALUATION_FILES
+        ):
+            with suppress(ValueError):
+                if self._has_model():
+                    say("Nothing has changed: every stage is cached.")
+                    return json.loads((self.folder / "metrics.json").read_bytes())
+        detector, test = self.train(), self.splits.test
+        started = time.perf_counter()
+        found = self.stages.detect(detector, test)
+        metrics = compute_metrics(test, found, detector.min_score)
+        seconds = time.perf_counter() - started
+        say(f"evaluation: done in {duration(seconds)}")
+        write_results(
+            self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found
+        )
+        write_json(self.folder / "metrics.json", metrics)
+        self._report(detector, found, metrics, seconds)
+        self._note("evaluation", seconds)
+        return metrics
+
+    def _has_model(self) -> bool:
+        with suppress(RcnnError):
+            return "model" in self.record.stages and bool(
+                model_file.read_arrays(*model_file.read_document(self.folder))
+            )
+        return False
+
+    def _report(
+        self, detector: Detector, found: list[Detections], metrics: dict[str, Any], seconds: float
+    ) -> None:
+        from classic_rcnn.evaluation.voc import pr_curves
+        from classic_rcnn.report.drawing import draw_detections
+        from classic_rcnn.report.page import write_report
+
+        test, times = (
+            self.splits.test,
+            {name: done.seconds for name, done in self.record.stages.items() if done.seconds},
+        )
+        shown = range(0, len(test), -(-len(test) // _PICTURES))
+        write_report(
+            self.folder / "report.html",
+            title=self.folder.resolve().name,
+            metrics=metrics,
+            curves=pr_curves(test, found),
+            pictures=[
+                (
+                    test[i].name,
+                    draw_detections(test[i].image(), found[i].above(detector.min_score), test.classes),
+                )
+                for i in shown
+            ],
+            losses=self.stages.losses(),
+            seconds=times | {"evaluation": seconds},
+            notes=[
+                f"Trained on {self.splits.train_name} ({len(self.splits.train):,} images), "
+                f"evaluated on {self.splits.test_name} ({len(test):,} images).",
+                *self.splits.notes,
+            ],
+            recipe_toml=detector.recipe.to_toml(),
+        )
+
+    def _note(self, stage: str, seconds: float) -> None:
+        self.record.stages[stage] = Done(self.keys[stage], round(seconds, 2))
+        write_json(self.folder / RECORD, self.record)
+
+
+def _described(data: Dataset) -> object:
+    samples = [(str(s.id), s.name, s.digest, s.boxes, s.labels, s.difficult, s.crowd, s.areas) for s in data]
+    return samples, data.classes, data.category_ids

@@ -1,0 +1,87 @@
+"""The run folder's own record, ``run.json``, and the rules for what may be written over."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.files import write_file
+from classic_rcnn.pipeline.progress import say
+from classic_rcnn.pipeline.source import Source
+from classic_rcnn.recipe import Recipe
+
+FORMAT = 1
+RECORD = "run.json"
+
+
+class Done(msgspec.Struct):
+    fingerprint: str
+    seconds: float
+
+
+class Record(msgspec.Struct):
+    format: int
+    recipe: dict[str, Any]  #: as it was asked for; ``recipe.toml`` has what ``auto`` resolved to
+    source: Source | None  #: None for data that Python handed over
+    cache: str
+    device: str
+    train_split: str
+    train_digests: list[str]
+    stages: dict[str, Done] = {}
+
+
+def read_record(folder: Path) -> Record | None:
+    """The folder's record, or None if it has none."""
+    if not (path := folder / RECORD).is_file():
+        return None
+    try:
+        document = msgspec.json.decode(path.read_bytes())
+        if document["format"] <= FORMAT:
+            return msgspec.convert(document, Record)
+    except (msgspec.DecodeError, LookupError, TypeError):
+        raise RcnnError(f"{path}: damaged, or not the record of a classic_rcnn run") from None
+    raise RcnnError(
+        f"{folder}: the run has format {document['format']}, newer than {FORMAT}; upgrade classic_rcnn"
+    )
+
+
+def write_json(path: Path, document: object) -> None:
+    write_file(path, json.dumps(msgspec.to_builtins(document), indent=1, ensure_ascii=False) + "\n")
+
+
+def digests_of(data: Dataset) -> list[str]:
+    return [sample.digest[:16] for sample in data]
+
+
+def claim(folder: Path, new: Record) -> Record | None:
+    """Return the record of the run that ``new`` continues, or None for an empty folder. Refuse anything else.
+
+    A run continues when its recipe and split are the same, and its images are, in part at least, the same.
+    """
+    advice = "choose another folder, or pass --overwrite (in Python, overwrite=True)"
+    if folder.is_file():
+        raise RcnnError(f"{folder}: is a file; a run needs a folder")
+    if (old := read_record(folder)) is None:
+        if folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise RcnnError(f"{folder}: holds files that are not a run's; {advice}")
+        return None
+    if not old.stages.keys() - {"data", "proposals"} and not (folder / "model").exists():
+        return None  # it stopped before it had learned anything
+    before = Recipe().override(old.recipe).flat()
+    if changed := [f"{key} was {before[key]}" for key, value in new.recipe.items() if before[key] != value]:
+        raise RcnnError(f"{folder}: holds a run with another recipe ({'; '.join(changed[:4])}); {advice}")
+    if old.train_split != new.train_split or set(old.train_digests).isdisjoint(new.train_digests):
+        raise RcnnError(f"{folder}: holds a run on other training images; {advice}")
+    return old
+
+
+def warn_if_trained_on(folder: Path, data: Dataset) -> None:
+    """Say so if ``folder`` is a run that learned from some of these images."""
+    record = read_record(folder)
+    if record and (seen := len(set(digests_of(data)) & set(record.train_digests))):
+        say(
+            f"The model was trained on {seen:,} of these {len(data):,} images, so its figures will flatter it."
+        )

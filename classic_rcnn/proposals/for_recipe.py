@@ -1,0 +1,23 @@
+"""The proposals that a recipe asks for."""
+
+import numpy as np
+
+from classic_rcnn.proposals.search import selective_search
+from classic_rcnn.recipe import Recipe
+
+
+def search_options(recipe: Recipe) -> dict:
+    """All that the search depends on, besides the image. The limit is applied afterwards, by :func:`choose`."""
+    settings = recipe.proposals
+    return {name: getattr(settings, name) for name in ("engine", "mode", "min_size", "size")} | {
+        "seed": recipe.seed
+    }
+
+
+def search(image: np.ndarray, recipe: Recipe) -> np.ndarray:
+    return selective_search(image, **search_options(recipe))
+
+
+def choose(found: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """The boxes that go on to be scored, best first."""
+    return found[: recipe.proposals.limit or None]

@@ -1,0 +1,113 @@
+"""A recipe: every setting of a detector, as one frozen tree that reads and writes TOML."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.presets import PRESETS
+from classic_rcnn.settings import Count, Features, Finetune, Nms, Proposals, Regression, Settings, Svm, Warp
+
+
+class Recipe(Settings, frozen=True):
+    """``Recipe()`` is the paper's. Start from :meth:`preset`, and change settings by their dotted keys."""
+
+    seed: Count = 0
+    classifier: Literal["svm", "softmax"] = "svm"
+    refinement: Literal["none", "ridge"] = "ridge"
+    proposals: Proposals = Proposals()
+    warp: Warp = Warp()
+    features: Features = Features()
+    finetune: Finetune = Finetune()
+    svm: Svm = Svm()
+    regression: Regression = Regression()
+    nms: Nms = Nms()
+
+    def __post_init__(self) -> None:
+        if 2 * self.warp.context >= self.warp.size:
+            raise RcnnError(f"warp.context ({self.warp.context}) must be under half of warp.size")
+        if self.classifier == "softmax" and (self.finetune.iterations == 0 or self.features.layer != "fc7"):
+            raise RcnnError("classifier=softmax needs finetune.iterations over 0, and features.layer=fc7")
+
+    @classmethod
+    def preset(cls, name: str = "paper", overrides: Mapping[str, Any] | None = None) -> "Recipe":
+        """A named preset, with ``overrides`` such as ``{"svm.negative_iou": 0.4}``."""
+        if name not in PRESETS:
+            raise RcnnError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
+        return cls().override({**PRESETS[name], **flatten(overrides or {})})
+
+    def override(self, overrides: Mapping[str, Any]) -> "Recipe":
+        """A copy with some settings changed. Keys are dotted or nested; numbers may be given as text."""
+        tree = msgspec.to_builtins(self)
+        for key, value in flatten(overrides).items():
+            group, _, name = key.rpartition(".")
+            (tree[group] if group else tree)[name] = _checked(key, value)
+        try:
+            return msgspec.convert(tree, Recipe)
+        except msgspec.ValidationError as error:
+            raise RcnnError(str(error)) from None
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting, by its dotted key."""
+        return flatten(msgspec.to_builtins(self))
+
+    def to_toml(self) -> str:
+        return "\n".join(_toml_lines(msgspec.to_builtins(self))) + "\n"
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file, by their dotted keys, each checked."""
+    try:
+        settings = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return {key: _checked(key, value) for key, value in settings.items()}
+    except ValueError as error:
+        raise RcnnError(f"{path}: {error}") from None
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn nested tables into dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat.update({f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def _checked(key: str, value: Any) -> Any:
+    if key not in (known := Recipe().flat()):
+        raise RcnnError(f"unknown setting {key!r}; {_suggestion(key, list(known))}")
+    kind: Any = Recipe
+    for name in key.split("."):
+        kind = get_type_hints(kind, include_extras=True)[name]
+    if isinstance(value, PathLike):
+        value = fspath(value)
+    elif hasattr(value, "tolist"):  # NumPy's numbers
+        value = value.tolist()
+    try:
+        return msgspec.to_builtins(msgspec.convert(value, kind, strict=False))
+    except msgspec.ValidationError as error:
+        cause = f"choose from {', '.join(get_args(kind))}" if get_origin(kind) is Literal else error
+        raise RcnnError(f"{key} cannot be {value!r}: {cause}") from None
+
+
+def _suggestion(key: str, known: list[str]) -> str:
+    same_name = [other for other in known if other.endswith(f".{key}")]
+    near = same_name or difflib.get_close_matches(key.lower(), known, n=1)
+    return f"did you mean {' or '.join(near)}?" if near else "`rcnn recipe` lists them all"
+
+
+def _toml_lines(table: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield f"\n[{key}]"
+            yield from _toml_lines(value)
+        else:
+            yield f"{key} = {json.dumps(value, ensure_ascii=False)}"

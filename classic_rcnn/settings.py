@@ -1,0 +1,74 @@
+"""Each stage's settings, typed and range-checked. The defaults are the paper's; docs/settings.md explains them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Auto = Literal["auto"]  #: left open: training derives the value from the data or the hardware
+Count = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e12)]
+
+WarpMode = Literal["anisotropic", "square-context", "square-pad"]
+WarpFill = Literal["network-mean", "box-mean"]
+Layer = Literal["pool5", "fc6", "fc7"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The base of every group of settings."""
+
+
+class Proposals(Settings, frozen=True):
+    engine: Literal["opencv", "native"] = "opencv"
+    mode: Literal["single", "fast", "quality"] = "fast"
+    limit: Count = 0  #: boxes kept an image; 0 keeps all
+    min_size: Count = 20  #: least side of a box, in pixels of the searched image
+    size: Annotated[int, Meta(ge=32)] = 500  #: larger images are searched at size x size pixels in all
+
+
+class Warp(Settings, frozen=True):
+    mode: WarpMode = "anisotropic"
+    size: Annotated[int, Meta(ge=16, le=1024)] = 227
+    context: Count = 16  #: p, in output pixels
+    fill: WarpFill = "network-mean"
+
+
+class Features(Settings, frozen=True):
+    backbone: str = "alexnet"
+    weights: str = ""  #: a file to use in place of the backbone's published weights
+    layer: Layer = "fc7"
+    precision: Precision = "auto"
+
+
+class Finetune(Settings, frozen=True):
+    iterations: Count = 70_000  #: 0 skips the stage
+    positive_iou: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    foreground: Size = 32  #: windows a batch
+    background: Size = 96
+    rate: Positive = 0.001
+    step: Size = 20_000  #: the rate falls tenfold after every so many iterations
+    momentum: Annotated[float, Meta(ge=0, lt=1)] = 0.9
+    weight_decay: NonNegative = 0.0005
+
+
+class Svm(Settings, frozen=True):
+    solver: Literal["liblinear", "joint"] = "liblinear"
+    negative_iou: Fraction = 0.3
+    c: Positive = 0.001
+    positive_weight: Positive = 2.0
+    passes: Size = 1  #: over the images; mining stops sooner when a pass adds nothing
+    memory_gb: Positive = 2.0  #: for hard negatives; past it the easiest are dropped
+
+
+class Regression(Settings, frozen=True):
+    min_iou: Annotated[float, Meta(ge=0, lt=1)] = 0.6
+    penalty: Positive = 1000.0  #: lambda
+    max_pairs: Size = 40_000  #: a regressor; more are sampled down, which bounds memory
+
+
+class Nms(Settings, frozen=True):
+    iou: Fraction = 0.3
+    max_candidates: Size = 100  #: a class and image, before NMS

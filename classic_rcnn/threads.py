@@ -1,0 +1,55 @@
+"""Spreading work over threads.
+
+The heavy code (OpenCV, Numba, torch) releases the GIL. Each worker runs torch on one thread: that is faster than
+sharing each operation out, and a result cannot depend on how many workers there are.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    """Give torch so many threads in the calling thread, if it is loaded, and put its setting back afterwards.
+
+    None changes nothing, but undoes what workers did to the count that torch hands to new threads.
+    """
+    if (torch := sys.modules.get("torch")) is None:
+        yield
+        return
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def on_one_thread(function: Callable[[Item], Result], item: Item) -> Result:
+    with torch_threads(1):
+        return function(item)
+
+
+def stream(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """Yield ``function(item)`` in order. Workers run only a little ahead, so memory stays bounded."""
+    if workers == 1:
+        yield from (on_one_thread(function, item) for item in items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with torch_threads(None), ThreadPoolExecutor(workers) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(on_one_thread, function, item))
+                if len(pending) > workers + 1:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

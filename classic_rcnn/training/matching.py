@@ -1,0 +1,58 @@
+"""Labelling boxes by their overlap with the ground truth. Each stage has its own thresholds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from classic_rcnn.boxes import area, intersection, iou
+
+BACKGROUND, IGNORED = -1, -2
+_INSIDE = 0.5  # a box with more than this share of its area in an ignored region teaches nothing
+
+
+@dataclass(frozen=True)
+class Truth:
+    """An image's objects, difficult ones included, and the regions (crowds) that give no negatives."""
+
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignored: np.ndarray
+    ignored_labels: np.ndarray
+
+
+def best_match(boxes: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each box, the index of the object that it overlaps most, and that IoU; 0 and 0 with no objects."""
+    if len(objects) == 0:
+        return np.zeros(len(boxes), np.int64), np.zeros(len(boxes))
+    overlaps = iou(boxes, objects)
+    return overlaps.argmax(axis=1), overlaps.max(axis=1)
+
+
+def window_labels(boxes: np.ndarray, truth: Truth, positive_iou: float) -> np.ndarray:
+    """Fine-tuning (section 2.3): the class of the best object from ``positive_iou`` up, else BACKGROUND."""
+    index, overlap = best_match(boxes, truth.boxes)
+    labels = np.where(_inside(boxes, truth.ignored), IGNORED, BACKGROUND)
+    positive = overlap >= positive_iou
+    labels[positive] = truth.labels[index[positive]]
+    return labels
+
+
+def svm_negatives(boxes: np.ndarray, truth: Truth, classes: int, negative_iou: float) -> np.ndarray:
+    """SVMs (section 2.3): bool ``(N, classes)``, true where IoU with every object *of that class* is too low."""
+    negative = np.ones((len(boxes), classes), bool)
+    for label in np.union1d(truth.labels, truth.ignored_labels):
+        _, overlap = best_match(boxes, truth.boxes[truth.labels == label])
+        clear = ~_inside(boxes, truth.ignored[truth.ignored_labels == label])
+        negative[:, label] = clear & ((overlap < negative_iou) | (overlap == 0))
+    return negative
+
+
+def regression_pairs(boxes: np.ndarray, truth: Truth, min_iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """Box regression (appendix C): the boxes whose best IoU is over ``min_iou``, and the object of each."""
+    index, overlap = best_match(boxes, truth.boxes)
+    near = np.flatnonzero(overlap > min_iou)
+    return near, index[near]
+
+
+def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    return (intersection(boxes, regions) > _INSIDE * area(boxes)[:, None]).any(axis=1)

@@ -1,0 +1,85 @@
+"""Stochastic gradient descent with the paper's rules, in a form that can stop and go on."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+import torch
+from torch import nn
+
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.features.hardware import FLOAT_TYPES
+from classic_rcnn.features.network import float_arrays, load_arrays, seeded
+from classic_rcnn.features.packing import Arrays
+from classic_rcnn.settings import Finetune, Precision
+
+NEW_LAYER_RATE = 10
+
+
+class Sgd:
+    def __init__(
+        self,
+        model: nn.Module,
+        new_layers: Collection[str],
+        settings: Finetune,
+        precision: Precision,
+        seed: int,
+    ) -> None:
+        """New layers learn at ten times the rate. Biases learn at twice their layer's, with no weight decay."""
+        self.model, self.settings, self.seed = model, settings, seed
+        self.losses: list[float] = []
+        self._device, self._dtype = next(model.parameters()).device, FLOAT_TYPES[precision]
+        groups: dict[tuple[int, float], list[nn.Parameter]] = {}
+        for name, parameter in model.named_parameters():
+            layer, _, kind = name.rpartition(".")
+            multiple = (NEW_LAYER_RATE if layer in new_layers else 1) * (2 if kind == "bias" else 1)
+            groups.setdefault((multiple, 0.0 if kind == "bias" else settings.weight_decay), []).append(
+                parameter
+            )
+        self.optimiser = torch.optim.SGD(
+            [
+                {"params": ps, "multiple": multiple, "weight_decay": decay}
+                for (multiple, decay), ps in groups.items()
+            ],
+            momentum=settings.momentum,
+            fused=True,
+        )
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
+
+    def step(self, loss_of: Callable[..., torch.Tensor], *batch: object) -> None:
+        """One iteration on ``loss_of(*batch)``."""
+        iteration = len(self.losses)
+        rate = self.settings.rate * 0.1 ** (iteration // self.settings.step)
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["multiple"]
+        self.model.train()
+        # Dropout is seeded for each iteration, so a resumed run draws what an unbroken one would.
+        seed = int(np.random.default_rng([self.seed, iteration]).integers(2**62))
+        mixed = torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32)
+        with seeded(seed, self._device), torch.enable_grad(), mixed:
+            loss = loss_of(*batch)
+        if not np.isfinite(value := loss.item()):
+            raise RcnnError(
+                f"the loss became {value} at iteration {iteration + 1}; the last good checkpoint is kept. "
+                f"The usual cause is a rate that is too high: try --set finetune.rate={self.settings.rate / 10:g}"
+            )
+        self.optimiser.zero_grad()
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        self.losses.append(value)
+
+    def checkpoint(self) -> Arrays:
+        """All that :meth:`restore` needs."""
+        arrays = {"losses": np.array(self.losses)} | float_arrays(self.model, "model")
+        for name, parameter in self.model.named_parameters():
+            if (momentum := self.optimiser.state[parameter].get("momentum_buffer")) is not None:
+                arrays[f"momentum.{name}"] = momentum.cpu().contiguous().numpy()
+        return arrays
+
+    def restore(self, checkpoint: Arrays) -> None:
+        self.losses = checkpoint["losses"].tolist()
+        load_arrays(self.model, checkpoint, "model")
+        for name, parameter in self.model.named_parameters():
+            if (momentum := checkpoint.get(f"momentum.{name}")) is not None:
+                buffer = torch.empty_like(parameter).copy_(torch.tensor(momentum))
+                self.optimiser.state[parameter]["momentum_buffer"] = buffer

@@ -39,7 +39,8 @@ def detect(
     from classic_rcnn.pipeline.inputs import find_inputs
 
     folder = DetectFolder(out, export)
-    inputs = folder.accept(find_inputs(sources, skip=folder.earlier_output()))
+    inputs = find_inputs(sources, skip=folder.is_own)
+    folder.check(inputs)
 
     from classic_rcnn.detector import Detector
     from classic_rcnn.pipeline.detect import detect_all

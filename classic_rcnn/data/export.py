@@ -25,15 +25,19 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|classes|labels", r
 _MAX_STEM_BYTES = 180
 
 
-def export_labels(dataset: Dataset, format: str, folder: Path) -> Path:
-    """Write images and ``coco``, ``voc`` or ``yolo`` labels into a new or empty folder, and return it."""
+def check_export(format: str, folder: Path) -> None:
+    """Raise if :func:`export_labels` would refuse."""
     if format not in _WRITERS:
         raise RcnnError(f"cannot export {format!r}; the formats are: {', '.join(_WRITERS)}")
-    folder = Path(folder)
     if folder.is_file() or any(not path.is_dir() or path.is_symlink() for path in folder.rglob("*")):
         raise RcnnError(
             f"{folder} already holds files, which may be corrected labels; export to a new folder"
         )
+
+
+def export_labels(dataset: Dataset, format: str, folder: Path) -> Path:
+    """Write images and ``coco``, ``voc`` or ``yolo`` labels into a new or empty folder, and return it."""
+    check_export(format, folder)
     image_folder, write_labels = _WRITERS[format]
     files = _file_names(dataset)
     try:

@@ -73,7 +73,9 @@ def _fused_chain(backbone: Backbone, chain: nn.Sequential, ranges: Ranges) -> nn
 
 def _fold_normalisation(backbone: Backbone, first: Any) -> nn.Module:
     """Make the first convolution take raw pixels, and return the layer that pads them with the mean for it."""
-    first.weight.data /= backbone.deviation[:, None, None]
+    # The mean must be taken off with the weights as they will be rounded, or their error multiplies it.
+    levels, scales = _weight_levels(first.weight / backbone.deviation[:, None, None])
+    first.weight.data = levels * scales[:, None, None, None]
     first.bias.data -= (first.weight.data * backbone.mean[:, None, None]).sum(dim=(1, 2, 3))
     border, first.padding = first.padding[0], (0, 0)
     return _MeanBorder(border, backbone.mean.round().to(torch.uint8))
@@ -152,6 +154,16 @@ class Int8Linear(nn.Module):
 
 
 def _weight_levels(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The weights as int8 levels, and each output channel's scale."""
     rows = weight.detach().flatten(1)
     scales = rows.abs().amax(dim=1).clamp_(min=1e-12) / _WEIGHT_LIMIT
-    return (rows / scales[:, None]).round_().to(torch.int8).view(weight.shape), scales
+    exact = rows / scales[:, None]
+    levels = exact.round()
+    if weight.ndim == 4:
+        # Maps are smooth, so what matters most in a kernel is its sum. To keep that, round the other way the
+        # few weights that lose least by it. On AlexNet this takes a third off the error in pool5.
+        errors = (exact - levels).view(*weight.shape[:2], -1)
+        missing = errors.sum(dim=2, keepdim=True).round()
+        rank = (errors * missing.sign()).argsort(dim=2, descending=True, stable=True).argsort(dim=2)
+        levels += (missing.sign() * (rank < missing.abs())).flatten(1)
+    return levels.clamp_(-_WEIGHT_LIMIT, _WEIGHT_LIMIT).to(torch.int8).view(weight.shape), scales

@@ -1,0 +1,31 @@
+"""Stage 6: one linear SVM a class, with hard-negative mining (paper, section 2.3). Draws the hardest negatives."""
+
+from pathlib import Path
+
+from classic_rcnn import warp
+from classic_rcnn.cli.scripts import later_script
+from classic_rcnn.pipeline.run import Run
+from classic_rcnn.report.drawing import save_image, sheet
+
+
+def main(run: Run, picture: Path) -> None:
+    run.complete("svms")
+
+    stages = run.stages
+    if stages.recipe.classifier != "svm":
+        print("classifier is softmax: the fine-tuned network scores the boxes, and no SVM is trained.")
+        return
+
+    # These are the boxes that each SVM most takes for its class, though the labels say otherwise.
+    hardest, crops, captions = stages.result("svms")["hardest"], [], []
+    for name, origins in zip(run.splits.train.classes[:20], hardest, strict=False):
+        for number, box in origins[origins[:, 0] >= 0]:
+            patch = stages.patches[number]
+            crops.append(warp(patch.image(), [stages.store.training_boxes(patch)[box]])[0])
+            captions.append(f"not {name}")
+    if crops:
+        save_image(picture, sheet(crops, captions, columns=hardest.shape[1], cell=150))
+
+
+if __name__ == "__main__":
+    later_script("svms", main)

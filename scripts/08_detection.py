@@ -1,0 +1,24 @@
+"""Stage 8: calibrate and save the model; detect in the test images; score them. Draws precision against recall."""
+
+from pathlib import Path
+
+from classic_rcnn.cli.output import print_metrics
+from classic_rcnn.cli.scripts import later_script
+from classic_rcnn.evaluation.results import read_results
+from classic_rcnn.evaluation.voc import pr_curves
+from classic_rcnn.pipeline.run import Run
+from classic_rcnn.report.plots import precision_recall, save_figure
+
+
+def main(run: Run, picture: Path) -> None:
+    metrics = run.evaluate()
+    print_metrics(metrics)
+    print(f"The model is in {run.folder / 'model'}, and the report in {run.folder / 'report.html'}.")
+
+    test = run.splits.test
+    curves = pr_curves(test, read_results(run.folder / "detections.json", test))
+    save_figure(picture, precision_recall(curves, metrics["voc07"]["per_class"]))
+
+
+if __name__ == "__main__":
+    later_script("evaluation", main)

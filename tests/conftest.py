@@ -1,6 +1,11 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image, ImageDraw
+
+import classic_rcnn as rcnn
+from classic_rcnn.data.export import export_labels
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -11,3 +16,90 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("needs the public data in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RCNN_CACHE", str(tmp_path_factory.mktemp("default-cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def make_blobs():
+    """Makes data that even a random network can learn: a red square and a blue disc on a patchwork of greys."""
+
+    def make(count, seed=0):
+        rng, images, boxes = np.random.default_rng(seed), [], []
+        for _ in range(count):
+            greys = rng.integers(70, 190, (4, 5, 1), np.uint8).repeat(3, axis=2)
+            image = Image.fromarray(greys).resize((128, 96), Image.Resampling.NEAREST)
+            corners = rng.integers([2, 2], [24, 54], (2, 2)) + np.array([[0, 0], [64, 0]])
+            pair = np.hstack([corners, corners + rng.integers(28, 40, (2, 1))])
+            ImageDraw.Draw(image).rectangle((pair[0] - [0, 0, 1, 1]).tolist(), fill=(220, 30, 30))
+            ImageDraw.Draw(image).ellipse((pair[1] - [0, 0, 1, 1]).tolist(), fill=(30, 60, 230))
+            images.append(np.array(image))
+            boxes.append(pair)
+        return rcnn.Dataset.from_arrays(images, boxes, [[0, 1]] * count, ["square", "disc"])
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def blob_folder(make_blobs, tmp_path_factory):
+    return export_labels(make_blobs(14), "voc", tmp_path_factory.mktemp("blobs"))
+
+
+@pytest.fixture(scope="session")
+def random_weights(tmp_path_factory):
+    """Writes a weights file for a backbone, with no dense layers, so that tests need no download."""
+    import torch
+    from safetensors.torch import save_file
+
+    from classic_rcnn.features.backbones import Backbone
+    from classic_rcnn.features.network import seeded
+
+    folder = tmp_path_factory.mktemp("weights")
+
+    def write(name):
+        path = folder / f"{name}.safetensors"
+        if not path.exists():
+            with seeded(0):
+                body = Backbone(name).body
+                for layer in body.modules() if name == "alexnet" else ():
+                    if isinstance(layer, torch.nn.Conv2d):
+                        torch.nn.init.kaiming_normal_(layer.weight)
+            save_file(body.state_dict(), path)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny(random_weights):
+    """Settings under which the paper's method trains on blobs in a second or two."""
+    return {
+        "proposals.engine": "native",
+        "proposals.limit": 40,
+        "warp.size": 67,
+        "warp.context": 5,
+        "features.weights": str(random_weights("alexnet")),
+        "features.layer": "pool5",
+        "finetune.iterations": 0,
+        "finetune.foreground": 4,
+        "finetune.background": 12,
+        "svm.c": 0.1,
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_detector(make_blobs, tiny):
+    return rcnn.train(make_blobs(10), rcnn.Recipe.preset("paper", tiny), device="cpu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA card")

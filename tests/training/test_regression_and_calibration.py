@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from classic_rcnn.training.calibration import choose_threshold, fit_calibration
+from classic_rcnn.training.regression import fit_ridge
+
+
+@pytest.mark.parametrize("count", [12, 300])
+def test_ridge_equals_the_originals_whitened_solution(count):
+    rng = np.random.default_rng(0)
+    pool5, offsets = (
+        rng.random((count, 40), np.float32),
+        rng.normal([0.1, 0, -0.2, 0], [1, 2, 3, 4], (count, 4)),
+    )
+    x, mean = np.column_stack([6 * pool5, np.ones(count)]), offsets.mean(axis=0)
+    values, vectors = np.linalg.eigh(np.cov(offsets.T, bias=True))
+    whiten = vectors @ np.diag((values + 0.001) ** -0.5) @ vectors.T
+    beta = np.linalg.solve(x.T @ x + 1000 * np.eye(41), x.T @ (offsets - mean) @ whiten)
+
+    fitted = fit_ridge(np.pad(pool5, ((0, 0), (0, 1))), offsets.astype(np.float32), 6, 1000)
+    np.testing.assert_allclose(fitted(pool5), x @ beta @ np.linalg.inv(whiten) + mean, atol=1e-3)
+
+
+def test_calibration_finds_each_classs_curve_and_lends_one_to_a_class_without_detections():
+    rng = np.random.default_rng(0)
+    margins, labels = rng.normal(size=20_000), rng.integers(0, 2, 20_000)
+    true = rng.random(20_000) < 1 / (1 + np.exp(-(3 * margins + np.where(labels, 1, -1))))
+    np.testing.assert_allclose(fit_calibration(margins, labels, true, 3), [[3, -1], [3, 1], [3, 0]], atol=0.2)
+
+
+@pytest.mark.parametrize("true", [[], [True] * 4, [False] * 4, [True, True, False, False]])
+def test_calibration_never_reverses_the_order(true):
+    margins = np.array([-2.0, -1, 1, 2])[: len(true)]
+    curves = fit_calibration(margins, np.zeros(len(true), int), np.array(true, bool), 1)
+    assert np.isfinite(curves).all()
+    assert curves[0, 0] > 0
+
+
+def test_the_threshold_parts_true_from_false():
+    assert choose_threshold(np.array([0.9, 0.1, 0.4, 0.2]), np.array([True, False, True, False]), 2) == 0.3
+    assert choose_threshold(np.zeros(0), np.zeros(0, bool), 2) == 0.5

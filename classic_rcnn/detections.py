@@ -20,9 +20,7 @@ class Detections:
 
     @classmethod
     def concatenate(cls, parts: Iterable["Detections"]) -> "Detections":
-        columns = zip(
-            *((part.boxes, part.scores, part.labels) for part in (cls.empty(), *parts)), strict=True
-        )
+        columns = zip(*((part.boxes, part.scores, part.labels) for part in (cls.empty(), *parts)), strict=True)
         return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:

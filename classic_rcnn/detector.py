@@ -75,9 +75,7 @@ class Detector:
         model_file.write_model(Path(folder), document, arrays | self.heads.arrays())
 
     @classmethod
-    def load(
-        cls, path: str | PathLike[str], *, device: str = "auto", precision: Precision | None = None
-    ) -> "Detector":
+    def load(cls, path: str | PathLike[str], *, device: str = "auto", precision: Precision | None = None) -> "Detector":
         """Open a saved model or a run folder.
 
         It computes in the precision that it was trained in where this machine has instructions for that, and
@@ -88,8 +86,6 @@ class Detector:
         recipe, where = Recipe().override(document["recipe"]), choose_device(device)
         trained = recipe.features.precision
         asked = precision or (trained if runs_well(trained, where) else "auto")
-        recipe = recipe.override(
-            {"features.precision": resolve_precision(asked, recipe.features.backbone, where)}
-        )
+        recipe = recipe.override({"features.precision": resolve_precision(asked, recipe.features.backbone, where)})
         extractor = WarpedExtractor.from_state(document["extractor"], arrays, recipe, where)
         return cls(document["classes"], recipe, extractor, Heads.from_arrays(arrays), document["min_score"])

@@ -43,9 +43,7 @@ def read_document(path: Path) -> tuple[Path, dict[str, Any]]:
     except (ValueError, LookupError, TypeError):
         raise RcnnError(f"{folder / DOCUMENT}: damaged, or not a classic_rcnn model") from None
     if newer:
-        raise RcnnError(
-            f"{folder}: the model has format {document[_MARK]}, newer than {FORMAT}; upgrade classic_rcnn"
-        )
+        raise RcnnError(f"{folder}: the model has format {document[_MARK]}, newer than {FORMAT}; upgrade classic_rcnn")
     return folder, document
 
 

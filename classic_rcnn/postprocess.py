@@ -14,14 +14,12 @@ from classic_rcnn.suppression import nms
 def candidates(boxes: np.ndarray, margins: np.ndarray, settings: Nms) -> tuple[Detections, np.ndarray]:
     """Each class's best boxes, however low they score, with margins for scores; and the row that each came from."""
     best = np.argsort(-margins, axis=0, kind="stable")[: settings.max_candidates]
-    labels, ranks = np.nonzero(np.take_along_axis(margins, best, axis=0).T > -np.inf)
+    labels, ranks = np.nonzero(-np.inf < np.take_along_axis(margins, best, axis=0).T)
     rows = best[ranks, labels]
     return Detections(boxes[rows], margins[rows, labels].astype(np.float64), labels), rows
 
 
-def regress(
-    found: Detections, rows: np.ndarray, pool5: np.ndarray, heads: Heads, size: tuple[int, int]
-) -> Detections:
+def regress(found: Detections, rows: np.ndarray, pool5: np.ndarray, heads: Heads, size: tuple[int, int]) -> Detections:
     """Move each box by its class's regressor, and clip it to the image. Scores stay as they are."""
     offsets = np.zeros_like(found.boxes)
     for label in np.unique(found.labels) if len(heads.regressors.bias) else ():

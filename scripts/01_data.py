@@ -12,9 +12,7 @@ def main(run: Run, picture: Path) -> None:
     print(f"{len(data):,} training images hold {sum(len(sample.boxes) for sample in data):,} boxes.")
 
     shown = data.samples[:6]
-    drawn = [
-        draw_boxes(s.image(), s.boxes, labels=[data.classes[label] for label in s.labels]) for s in shown
-    ]
+    drawn = [draw_boxes(s.image(), s.boxes, labels=[data.classes[label] for label in s.labels]) for s in shown]
     save_image(picture, sheet(drawn, [sample.name for sample in shown], columns=3))
 
 

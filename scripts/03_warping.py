@@ -19,12 +19,9 @@ def main(run: Run, picture: Path) -> None:
 
     patch = next(patch for patch in run.stages.patches if len(patch.truth.boxes))
     boxes = np.vstack([patch.truth.boxes[:2], run.stages.proposals_of(patch)[:2]])
-    ways = [
-        (mode, p) for mode in ("anisotropic", "square-context", "square-pad") for p in (0, settings.context)
-    ]
+    ways = [(mode, p) for mode in ("anisotropic", "square-context", "square-pad") for p in (0, settings.context)]
     crops = [
-        warp(patch.image(), boxes, mode=mode, size=settings.size, context=p, fill=settings.fill)
-        for mode, p in ways
+        warp(patch.image(), boxes, mode=mode, size=settings.size, context=p, fill=settings.fill) for mode, p in ways
     ]
     by_box = [crop for row in zip(*crops, strict=True) for crop in row]
     captions = [f"{mode}, p = {p}" for mode, p in ways] * len(boxes)

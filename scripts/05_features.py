@@ -38,10 +38,7 @@ def main(run: Run, picture: Path) -> None:
     for patch, found in zip(asked, matches, strict=True):
         nearest = sorted(found, key=lambda match: -match[0])[:6]
         crops += [warp(p.image(), [box])[0] for _, p, box in [(1, patch, patch.truth.boxes[0]), *nearest]]
-        captions += [
-            run.splits.train.classes[patch.truth.labels[0]],
-            *(f"cosine {m[0]:.2f}" for m in nearest),
-        ]
+        captions += [run.splits.train.classes[patch.truth.labels[0]], *(f"cosine {m[0]:.2f}" for m in nearest)]
     save_image(picture, sheet(crops, captions, columns=len(crops) // len(asked), cell=160))
 
 

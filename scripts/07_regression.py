@@ -24,9 +24,7 @@ def main(run: Run, picture: Path) -> None:
 
     # For each object in some test images, take the first proposal near it, and let its class's regressor move it.
     regressors, drawn, captions = stages.regressors(), [], []
-    for patch in [patch for patch in patches_of(run.splits.test, stages.recipe) if len(patch.truth.boxes)][
-        :6
-    ]:
+    for patch in [patch for patch in patches_of(run.splits.test, stages.recipe) if len(patch.truth.boxes)][:6]:
         regions, truth = stages.store.proposals(patch), patch.truth
         near, objects = regression_pairs(regions.boxes, truth, 0.5)
         objects, first = np.unique(objects, return_index=True)

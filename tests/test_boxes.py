@@ -7,9 +7,7 @@ from classic_rcnn.boxes import as_boxes, clip, decode, encode, iou
 
 def test_iou_of_half_open_boxes_equals_the_devkits_with_its_plus_one():
     """Trap 9. In VOC's inclusive pixels these are (1, 1, 10, 10) and (6, 1, 15, 10): 50 pixels shared, of 150."""
-    assert iou(as_boxes([[0, 0, 10, 10]]), as_boxes([[5, 0, 15, 10], [10, 0, 20, 10]])).tolist() == [
-        [1 / 3, 0]
-    ]
+    assert iou(as_boxes([[0, 0, 10, 10]]), as_boxes([[5, 0, 15, 10], [10, 0, 20, 10]])).tolist() == [[1 / 3, 0]]
 
 
 def test_empty_and_flat_boxes():
@@ -31,6 +29,4 @@ def test_decode_inverts_encode():
 
 
 def test_wild_offsets_stay_finite_and_clip():
-    assert clip(decode(as_boxes([[0, 0, 9, 9]]), as_boxes([[0, 0, 500, 500]])), 40, 30).tolist() == [
-        [0, 0, 40, 30]
-    ]
+    assert clip(decode(as_boxes([[0, 0, 9, 9]]), as_boxes([[0, 0, 500, 500]])), 40, 30).tolist() == [[0, 0, 40, 30]]

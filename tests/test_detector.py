@@ -15,9 +15,7 @@ def saved(tiny_detector, tmp_path):
     return tmp_path / "model"
 
 
-def test_a_loaded_model_finds_the_same_in_a_path_an_array_or_a_pil_image(
-    tiny_detector, saved, make_blobs, tmp_path
-):
+def test_a_loaded_model_finds_the_same_in_a_path_an_array_or_a_pil_image(tiny_detector, saved, make_blobs, tmp_path):
     image = make_blobs(1, seed=2)[0].image()
     Image.fromarray(image).save(tmp_path / "é image.png")
     expected, loaded = tiny_detector.detect(image, min_score=0), Detector.load(saved, device="cpu")

@@ -73,8 +73,6 @@ def test_scores_keep_the_margins_order_however_far_out():
 
 
 def test_softmax_scores_are_its_probabilities():
-    heads = Heads.uncalibrated(
-        Linear(np.eye(3, dtype=np.float32), np.zeros(3, np.float32)), Linear.zeros(0, 3), 2
-    )
+    heads = Heads.uncalibrated(Linear(np.eye(3, dtype=np.float32), np.zeros(3, np.float32)), Linear.zeros(0, 3), 2)
     margins = heads.margins(np.log(np.array([[0.5, 0.3, 0.2]], np.float32)))
     assert heads.scores(margins[0], np.arange(2)) == pytest.approx([0.3, 0.2])

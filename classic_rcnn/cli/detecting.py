@@ -16,15 +16,11 @@ MinScore = Annotated[
 def detect(
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Images, videos, or folders of them.")],
     model: Annotated[
-        Path | None,
-        Option(metavar="RUN", help="A run folder or a saved model; by default the bundled VOC model."),
+        Path | None, Option(metavar="RUN", help="A run folder or a saved model; by default the bundled VOC model.")
     ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="For drawn images, counts and results.")] = Path(
-        "detections"
-    ),
+    out: Annotated[Path, Option(metavar="DIR", help="For drawn images, counts and results.")] = Path("detections"),
     export: Annotated[
-        str | None,
-        Option(metavar="FORMAT", help="Also write coco, voc or yolo labels, to correct and train on."),
+        str | None, Option(metavar="FORMAT", help="Also write coco, voc or yolo labels, to correct and train on.")
     ] = None,
     min_score: MinScore = None,
     device: options.Device = "auto",
@@ -54,9 +50,7 @@ def detect(
         counts = Counter(detector.classes[label] for frame in frames for label in frame.found.labels)
         if counts:
             print_table(["Class", "Found"], counts.most_common())
-        print(
-            f"Images: {len(frames):,}. Objects: {counts.total():,}. Pictures, counts and results are in {out}."
-        )
+        print(f"Images: {len(frames):,}. Objects: {counts.total():,}. Pictures, counts and results are in {out}.")
         if export:
             print(f"The labels are in {folder.labels}.")
     if faults:
@@ -69,8 +63,7 @@ def evaluate(
     detections: Annotated[Path | None, Option(metavar="FILE", help="Any tool's COCO results.")] = None,
     split: options.Split = None,
     min_score: Annotated[
-        float | None,
-        Option(metavar="S", help="Where TP, FP and FN are counted; by default the model's, or 0.5."),
+        float | None, Option(metavar="S", help="Where TP, FP and FN are counted; by default the model's, or 0.5.")
     ] = None,
     format: options.Format = None,
     images: options.Images = None,
@@ -86,17 +79,13 @@ def evaluate(
 
     if (model is None) == (detections is None):
         raise RcnnError("give either --model RUN or --detections FILE")
-    name, dataset = evaluation_split(
-        Source.of(data, format, images).read(need_images=detections is None), split
-    )
+    name, dataset = evaluation_split(Source.of(data, format, images).read(need_images=detections is None), split)
     say(f"Evaluating on {name} ({len(dataset):,} images).")
     if detections is not None:
         from classic_rcnn.evaluation.metrics import compute_metrics
         from classic_rcnn.evaluation.results import read_results
 
-        metrics = compute_metrics(
-            dataset, read_results(detections, dataset), 0.5 if min_score is None else min_score
-        )
+        metrics = compute_metrics(dataset, read_results(detections, dataset), 0.5 if min_score is None else min_score)
     else:
         from dataclasses import replace
 

@@ -11,10 +11,7 @@ from classic_rcnn.errors import RcnnError
 
 
 def check(
-    data: options.Data,
-    format: options.Format = None,
-    images: options.Images = None,
-    as_json: options.Json = False,
+    data: options.Data, format: options.Format = None, images: options.Images = None, as_json: options.Json = False
 ) -> None:
     """Show a data set's splits, classes, box sizes and problems."""
     from classic_rcnn.cli import output
@@ -79,12 +76,8 @@ def recipe(
 
 
 def cache(
-    prune: Annotated[
-        bool, Option("--prune", help="Evict the least recently used, down to the limit.")
-    ] = False,
-    clear: Annotated[
-        bool, Option("--clear", help="Remove every entry. Models and runs are not touched.")
-    ] = False,
+    prune: Annotated[bool, Option("--prune", help="Evict the least recently used, down to the limit.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Remove every entry. Models and runs are not touched.")] = False,
     folder: options.CacheFolder = None,
 ) -> None:
     """Show what the cache holds, or free its space."""
@@ -101,8 +94,5 @@ def cache(
         counts[path.parent.name] += 1
         sizes[path.parent.name] += stat.st_size
     if counts:
-        print_table(
-            ["Stage", "Entries", "Size"],
-            [(k, f"{counts[k]:,}", file_size(n)) for k, n in sizes.most_common()],
-        )
+        print_table(["Stage", "Entries", "Size"], [(k, f"{counts[k]:,}", file_size(n)) for k, n in sizes.most_common()])
     print(f"{store.folder}: {file_size(sizes.total())} of {file_size(store.limit)} (set by RCNN_CACHE_GB)")

@@ -45,9 +45,7 @@ def run_plainly(program: Callable[[], object]) -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        advice = "; free some (`rcnn cache --clear`), and the same command goes on" * (
-            error.errno == errno.ENOSPC
-        )
+        advice = "; free some (`rcnn cache --clear`), and the same command goes on" * (error.errno == errno.ENOSPC)
         sys.exit(f"Error: {where}{error.strerror or error}{advice}")
 
 

@@ -13,45 +13,31 @@ if TYPE_CHECKING:
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of labelled images, or an annotation file.")]
 Format = Annotated[
-    str | None,
-    Option("--format", metavar="NAME", help="voc, coco, yolo, csv, labelme or cvat; found if not given."),
+    str | None, Option("--format", metavar="NAME", help="voc, coco, yolo, csv, labelme or cvat; found if not given.")
 ]
 Images = Annotated[Path | None, Option("--images", metavar="DIR", help="Where the images are, if elsewhere.")]
 Split = Annotated[str | None, Option("--split", metavar="NAME", help="By default test, else val, else all.")]
-TrainSplit = Annotated[
-    str | None, Option("--train-split", metavar="NAME", help="By default trainval or train.")
-]
+TrainSplit = Annotated[str | None, Option("--train-split", metavar="NAME", help="By default trainval or train.")]
 TestSplit = Annotated[
-    str | None,
-    Option("--test-split", metavar="NAME", help="By default test or val, else a fifth is held out."),
+    str | None, Option("--test-split", metavar="NAME", help="By default test or val, else a fifth is held out.")
 ]
 
 Preset = Annotated[str | None, Option("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}.")]
 RecipeFile = Annotated[Path | None, Option("--recipe", metavar="FILE", help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
-Weights = Annotated[
-    Path | None, Option("--weights", metavar="FILE", help="The backbone's weights, from a file.")
-]
+Weights = Annotated[Path | None, Option("--weights", metavar="FILE", help="The backbone's weights, from a file.")]
 
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu or cuda.")]
-Jobs = Annotated[
-    int | None, Option("--jobs", metavar="N", min=1, help="Images at once; by default one a core.")
-]
-CacheFolder = Annotated[
-    Path | None, Option("--cache", metavar="DIR", help="The cache; by default the user's.")
-]
+Jobs = Annotated[int | None, Option("--jobs", metavar="N", min=1, help="Images at once; by default one a core.")]
+CacheFolder = Annotated[Path | None, Option("--cache", metavar="DIR", help="The cache; by default the user's.")]
 
 RunFolder = Annotated[Path, Option("--out", metavar="RUN", help="The run folder.")]
-Overwrite = Annotated[
-    bool, Option("--overwrite", help="Use --out even if it holds another run or other files.")
-]
+Overwrite = Annotated[bool, Option("--overwrite", help="Use --out even if it holds another run or other files.")]
 Model = Annotated[Path | None, Option("--model", metavar="RUN", help="A run folder or a saved model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
-def recipe_from(
-    preset: str | None, file: Path | None, changes: list[str] | None, weights: Path | None
-) -> "Recipe":
+def recipe_from(preset: str | None, file: Path | None, changes: list[str] | None, weights: Path | None) -> "Recipe":
     """The preset, then the file, then each ``--set``, then ``--weights``."""
     from classic_rcnn.recipe import Recipe, read_settings
 

@@ -30,14 +30,9 @@ def percent(fraction: float | None) -> str:
 def print_metrics(metrics: Mapping[str, Any]) -> None:
     old, new, counts = metrics["voc07"], metrics["voc12"], metrics["at_threshold"]
     rows = [(name, percent(ap), percent(new["per_class"][name])) for name, ap in old["per_class"].items()]
-    print_table(
-        ["Class", "VOC07 AP %", "VOC12 AP %"], [*rows, ("mAP", percent(old["mAP"]), percent(new["mAP"]))]
-    )
+    print_table(["Class", "VOC07 AP %", "VOC12 AP %"], [*rows, ("mAP", percent(old["mAP"]), percent(new["mAP"]))])
     for kind in ("AP", "AR"):
-        print(
-            "COCO %: "
-            + ", ".join(f"{k} {percent(v)}" for k, v in metrics["coco"].items() if k.startswith(kind))
-        )
+        print("COCO %: " + ", ".join(f"{k} {percent(v)}" for k, v in metrics["coco"].items() if k.startswith(kind)))
     print(
         f"From score {counts['min_score']:g}: TP {counts['TP']:,}, FP {counts['FP']:,}, FN {counts['FN']:,}, "
         f"precision {percent(counts['precision'])}%, recall {percent(counts['recall'])}%"
@@ -50,9 +45,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     splits = summary["splits"]
     print(f"Format: {summary['format']}", *summary["notes"], sep="\n", end="\n\n")
     print_table(["Split", "Images", "Boxes"], [(name, n["images"], n["boxes"]) for name, n in splits.items()])
-    print_table(
-        ["Class", *splits], [(name, *counts.values()) for name, counts in summary["boxes_per_class"].items()]
-    )
+    print_table(["Class", *splits], [(name, *counts.values()) for name, counts in summary["boxes_per_class"].items()])
     sides = ", ".join(f"{name} {side:.0f}" for name, side in summary["box_sizes"].items())
     print(f"Box sizes (square root of the area, in pixels): {sides or 'no boxes'}")
     print("Problems:" if summary["problems"] else "No problems.", *summary["problems"], sep="\n- ")
@@ -62,6 +55,4 @@ def print_proposal_quality(split: str, quality: Mapping[str, Any]) -> None:
     print(f"{split}: {quality['images']:,} images, {quality['boxes_per_image']:,.0f} boxes an image")
     if quality["recall"] is not None:
         print(f"Recall at IoU 0.5: {percent(quality['recall'])}%. MABO: {percent(quality['mabo'])}%.\n")
-        print_table(
-            ["First boxes", "Recall %"], [(n, percent(value)) for n, value in quality["recall_at"].items()]
-        )
+        print_table(["First boxes", "Recall %"], [(n, percent(value)) for n, value in quality["recall_at"].items()])

@@ -48,10 +48,7 @@ def first_script(body: Body) -> None:
         cache: options.CacheFolder = None,
     ) -> None:
         recipe = options.recipe_from(preset, recipe_file, changes, weights)
-        source, machine = (
-            Source.of(data, format, images, train_split, test_split),
-            Machine(device, None, cache),
-        )
+        source, machine = (Source.of(data, format, images, train_split, test_split), Machine(device, None, cache))
         _perform("data", body, Run(out, source.splits(), recipe, machine, source=source, overwrite=overwrite))
 
     _launch(command, body)
@@ -65,9 +62,7 @@ def later_script(stage: str, body: Body) -> None:
         if record is None or record.source is None:
             raise RcnnError(f"{folder}: no data yet; run scripts/{SCRIPTS['data']} DATA --out {folder} first")
         machine = Machine(record.device, jobs, record.cache)
-        run = Run(
-            folder, record.source.splits(), Recipe().override(record.recipe), machine, source=record.source
-        )
+        run = Run(folder, record.source.splits(), Recipe().override(record.recipe), machine, source=record.source)
         for earlier in list(SCRIPTS)[: list(SCRIPTS).index(stage)]:
             if earlier in run.keys and earlier not in run.record.stages:
                 raise RcnnError(f"{folder}: run scripts/{SCRIPTS[earlier]} {folder} first")

@@ -40,9 +40,7 @@ def assemble(format: str, found: Annotations, folder: Folder, need_images: bool)
     datasets = {}
     for split, members in splits.items():
         if len({samples[record].id for record in members}) < len(members):
-            found.notes.append(
-                f"The files of split {split!r} repeat image ids, so the later images got new ones."
-            )
+            found.notes.append(f"The files of split {split!r} repeat image ids, so the later images got new ones.")
         sources = dict.fromkeys(record.source for record in members)
         known = [pair for source in sources for pair in found.category_ids.get(source, [])]
         own = with_unique_ids([samples[record] for record in members])

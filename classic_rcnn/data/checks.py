@@ -59,9 +59,7 @@ def summarise(collection: Collection) -> dict[str, Any]:
             name: {split: int(counts[label]) for split, counts in per_class.items()}
             for label, name in enumerate(collection.classes)
         },
-        "box_sizes": {
-            key: round(float(np.percentile(sides, q)), 1) for key, q in _PERCENTILES.items() if len(sides)
-        },
+        "box_sizes": {key: round(float(np.percentile(sides, q)), 1) for key, q in _PERCENTILES.items() if len(sides)},
     }
 
 

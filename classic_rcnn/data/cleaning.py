@@ -46,9 +46,7 @@ def clean(
     """
     counts = np.array([len(record.objects) for record in records])
     if counts.max() > MAX_BOXES_PER_IMAGE:
-        raise RcnnError(
-            f"{places[int(counts.argmax())]}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image"
-        )
+        raise RcnnError(f"{places[int(counts.argmax())]}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image")
     objects = [item for record in records for item in record.objects]
     owner = np.repeat(np.arange(len(records)), counts)
 
@@ -61,12 +59,8 @@ def clean(
     wild = np.logical_not(np.abs(stated).max(axis=1) < _FAR)
     wild[owner[~(np.abs(written) < _FAR).all(axis=1)]] = True
     if wild.any():
-        raise RcnnError(
-            f"{places[int(wild.argmax())]}: a coordinate or size is past {_FAR:,}, or not a number"
-        )
-    boxes = np.hstack(
-        [np.minimum(written[:, :2], written[:, 2:]), np.maximum(written[:, :2], written[:, 2:])]
-    )
+        raise RcnnError(f"{places[int(wild.argmax())]}: a coordinate or size is past {_FAR:,}, or not a number")
+    boxes = np.hstack([np.minimum(written[:, :2], written[:, 2:]), np.maximum(written[:, :2], written[:, 2:])])
     swapped = (boxes != written).any(axis=1)
     flat = (sizes(boxes) == 0).any(axis=1)
 
@@ -80,16 +74,11 @@ def clean(
     inside = _turn(inside, limits, np.array([TURNS[frame.orientation] for frame in frames])[owner])
     inside = inside.astype(np.float32)
     keep = ~flat & (sizes(inside) > 0).all(axis=1)
-    report(
-        "boxes with swapped corners or past the image's edge, ordered and clipped",
-        keep & (swapped | past_edge),
-    )
+    report("boxes with swapped corners or past the image's edge, ordered and clipped", keep & (swapped | past_edge))
     report("boxes of no area, dropped", flat)
     report("boxes wholly outside their image, dropped", ~keep & ~flat)
 
-    labels = np.array(
-        [_ANY_CLASS if item.label is None else label_of[item.label] for item in objects], np.int64
-    )
+    labels = np.array([_ANY_CLASS if item.label is None else label_of[item.label] for item in objects], np.int64)
     crowd = np.array([item.crowd for item in objects], bool) | (labels == _ANY_CLASS)
     difficult = np.array([item.difficult for item in objects], bool) | crowd
     areas = np.array([item.area or 0 for item in objects], np.float64)
@@ -98,13 +87,7 @@ def clean(
     # A region that every class ignores becomes one crowd for each class.
     class_count = len(set(label_of.values()))
     rows = np.repeat(np.arange(len(objects)), keep * np.where(labels == _ANY_CLASS, class_count, 1))
-    inside, labels, difficult, crowd, areas = (
-        inside[rows],
-        labels[rows],
-        difficult[rows],
-        crowd[rows],
-        areas[rows],
-    )
+    inside, labels, difficult, crowd, areas = (inside[rows], labels[rows], difficult[rows], crowd[rows], areas[rows])
     ignored = labels == _ANY_CLASS
     labels[ignored] = np.arange(ignored.sum()) % max(class_count, 1)
     ends = np.searchsorted(owner[rows], np.arange(len(records) + 1)).tolist()

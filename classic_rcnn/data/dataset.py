@@ -86,9 +86,7 @@ class Dataset:
         samples = self.samples
         if (new_label != np.arange(len(new_label))).any():
             samples = [replace(sample, labels=new_label[sample.labels]) for sample in samples]
-        return Dataset(
-            merged, samples, names.category_ids(merged, zip(self.classes, self.category_ids, strict=True))
-        )
+        return Dataset(merged, samples, names.category_ids(merged, zip(self.classes, self.category_ids, strict=True)))
 
     @classmethod
     def from_arrays(
@@ -143,9 +141,7 @@ def _infer_classes(rows: list[list[Any]]) -> list[str]:
 def _label_index(label: Any, position: Mapping[str, int]) -> int:
     index = position.get(names.fold(label), -1) if isinstance(label, str) else label
     if index not in range(len(position)):
-        raise RcnnError(
-            f"label {label!r} is neither the name nor the index of one of the {len(position)} classes"
-        )
+        raise RcnnError(f"label {label!r} is neither the name nor the index of one of the {len(position)} classes")
     return int(index)
 
 
@@ -163,11 +159,7 @@ def _sample_from_arrays(index: int, image: ImageSource, boxes: np.ndarray, label
     inside = clip(boxes, width, height)
     sound = np.isfinite(boxes).all(axis=1) & (sizes(inside) > 0).all(axis=1)
     if not sound.all():
-        raise RcnnError(
-            f"box {boxes[~sound][0].tolist()} has no area in the {width}x{height} image; give x1 y1 x2 y2"
-        )
+        raise RcnnError(f"box {boxes[~sound][0].tolist()} has no area in the {width}x{height} image; give x1 y1 x2 y2")
     name = f"image-{index + 1:06}{path.suffix if path else '.png'}"
     difficult, crowd = np.zeros((2, len(boxes)), bool)
-    return Sample(
-        index + 1, name, path, width, height, inside, labels, difficult, crowd, area(inside), pixels
-    )
+    return Sample(index + 1, name, path, width, height, inside, labels, difficult, crowd, area(inside), pixels)

@@ -95,8 +95,6 @@ def _annotation(name: str, shapes: list[_Shape]) -> str:
     ElementTree.SubElement(root, "filename").text = f"{name}.jpg"
     add(root, "size", width=WIDTH, height=HEIGHT, depth=3)
     for shape, (x1, y1, x2, y2) in shapes:
-        add(
-            add(root, "object", name=shape, difficult=0), "bndbox", xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2
-        )
+        add(add(root, "object", name=shape, difficult=0), "bndbox", xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode") + "\n"

@@ -30,9 +30,7 @@ def check_export(format: str, folder: Path) -> None:
     if format not in _WRITERS:
         raise RcnnError(f"cannot export {format!r}; the formats are: {', '.join(_WRITERS)}")
     if folder.is_file() or any(not path.is_dir() or path.is_symlink() for path in folder.rglob("*")):
-        raise RcnnError(
-            f"{folder} already holds files, which may be corrected labels; export to a new folder"
-        )
+        raise RcnnError(f"{folder} already holds files, which may be corrected labels; export to a new folder")
 
 
 def export_labels(dataset: Dataset, format: str, folder: Path) -> Path:
@@ -55,9 +53,7 @@ def _file_names(dataset: Dataset) -> list[Path]:
     files = []
     for sample in dataset:
         name = Path(_UNSAFE.sub("_", "_".join(names.path_parts(sample.name))).strip(". ") or "image")
-        base = (
-            (name.stem if is_image(name) else name.name).encode()[-_MAX_STEM_BYTES:].decode(errors="ignore")
-        )
+        base = (name.stem if is_image(name) else name.name).encode()[-_MAX_STEM_BYTES:].decode(errors="ignore")
         base = f"_{base}" if _RESERVED.fullmatch(base) or base.startswith(".") else base
         stems = (f"{base}-{number}" if number > 1 else base for number in count(1))
         stem = next(stem for stem in stems if names.image_stem(stem) not in taken)
@@ -84,9 +80,7 @@ def _short(value: float) -> float:
 def _write_coco(dataset: Dataset, files: list[Path], folder: Path) -> None:
     images, annotations = [], []
     for sample, file in zip(dataset, files, strict=True):
-        images.append(
-            {"id": sample.id, "file_name": file.name, "width": sample.width, "height": sample.height}
-        )
+        images.append({"id": sample.id, "file_name": file.name, "width": sample.width, "height": sample.height})
         for row, bbox in enumerate(np.hstack([sample.boxes[:, :2], sizes(sample.boxes)])):
             annotation = {
                 "image_id": sample.id,
@@ -121,9 +115,7 @@ def _write_voc(dataset: Dataset, files: list[Path], folder: Path) -> None:
         root = ElementTree.Element("annotation")
         ElementTree.SubElement(root, "filename").text = file.name
         add(root, "size", width=sample.width, height=sample.height, depth=3)
-        for (x1, y1, x2, y2), label, difficult in zip(
-            sample.boxes, sample.labels, sample.difficult, strict=True
-        ):
+        for (x1, y1, x2, y2), label, difficult in zip(sample.boxes, sample.labels, sample.difficult, strict=True):
             name = dataset.classes[label]
             item = add(root, "object", name=name, pose="Unspecified", truncated=0, difficult=int(difficult))
             # The minima are 1-based. They stay below the maxima, or a box one pixel wide would have no area.

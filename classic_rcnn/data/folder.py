@@ -59,11 +59,7 @@ class Folder:
             return images
         # The labels have a folder of their own, as in annotations/instances_val2017.json beside val2017/.
         beside = [path for path in sorted(self.root.parent.glob("*")) if path != self.root and path.is_dir()]
-        likely = [
-            p
-            for p in beside
-            if _IMAGE_FOLDER.fullmatch(p.name) or names.split_alias(p.name) in names.STANDARD
-        ]
+        likely = [p for p in beside if _IMAGE_FOLDER.fullmatch(p.name) or names.split_alias(p.name) in names.STANDARD]
         return [image for path in likely for image in find_images(path)]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:

@@ -15,9 +15,7 @@ from classic_rcnn.errors import RcnnError
 
 ImageSource = str | PathLike[str] | np.ndarray | Image.Image
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-)
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
 MAX_PIXELS = 160_000_000
 
 #: What makes each EXIF orientation upright, in this order: swap the axes, mirror x, mirror y.
@@ -68,9 +66,7 @@ def read_header(path: Path) -> Header:
     with _open(path) as image:
         if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose .size is upright already
             tags = image.tag_v2
-            return Header(
-                (tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]), _orientation(image)
-            )
+            return Header((tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]), _orientation(image))
         return Header(image.size, _orientation(image))
 
 
@@ -130,9 +126,7 @@ def _naming(name: object) -> Iterator[None]:
     except UnidentifiedImageError:
         raise RcnnError(f"{name}: the file is empty, damaged or not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise RcnnError(
-            f"{name}: cannot read the image: {getattr(error, 'strerror', None) or error}"
-        ) from None
+        raise RcnnError(f"{name}: cannot read the image: {getattr(error, 'strerror', None) or error}") from None
 
 
 @contextmanager
@@ -180,9 +174,7 @@ def _to_rgb(array: np.ndarray) -> np.ndarray:
     if array.ndim == 2:
         array = array[:, :, None]
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
-        raise RcnnError(
-            f"an image has shape (H, W), (H, W, 3) or (H, W, 4), channels last; got {array.shape}"
-        )
+        raise RcnnError(f"an image has shape (H, W), (H, W, 3) or (H, W, 4), channels last; got {array.shape}")
     _check_size(array.shape[1], array.shape[0])
     pixels = _to_uint8(array)
     if pixels.shape[2] == 1:

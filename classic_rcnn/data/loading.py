@@ -59,14 +59,10 @@ def read_collection(
         except RcnnError as error:
             if len(files) == 1:
                 raise
-            raise RcnnError(
-                f"{error} (the folder holds {' and '.join(files)} labels; --format picks one)"
-            ) from None
+            raise RcnnError(f"{error} (the folder holds {' and '.join(files)} labels; --format picks one)") from None
     if not any(found.records for found in readings.values()):
         suffixes = [suffix for name in formats for suffix in READERS[name].SUFFIXES]
-        seen = [
-            folder.name_of(file) for file in ([folder.file] if folder.file else folder.with_suffix(*suffixes))
-        ]
+        seen = [folder.name_of(file) for file in ([folder.file] if folder.file else folder.with_suffix(*suffixes))]
         raise RcnnError(
             f"{path}: found no labelled images in any of these formats: {', '.join(formats)}"
             + (f". These files are empty or hold something else: {listed(seen)}" if seen else "")
@@ -97,8 +93,6 @@ def _label_files(folder: Folder, formats: list[str]) -> dict[str, list[Path]]:
         return {formats[0]: [folder.file]}
     fitting = [name for name in formats if folder.file.suffix.lower() in READERS[name].SUFFIXES]
     if not fitting:
-        raise RcnnError(
-            f"{folder.file}: not an annotation file; give a folder, or a JSON, YAML, CSV or XML file"
-        )
+        raise RcnnError(f"{folder.file}: not an annotation file; give a folder, or a JSON, YAML, CSV or XML file")
     recognised = [name for name in fitting if READERS[name].recognises(folder.file)]
     return {(recognised or fitting)[0]: [folder.file]}

@@ -46,9 +46,7 @@ def choose_splits(collection: Collection, train: str | None = None, test: str | 
         train_set = pool.subset(i for i, sample in enumerate(pool) if sample.digest not in held)
         if _is_labelled(train_set):
             if shared := [sample.name for sample in pool if sample.digest in held]:
-                notes.append(
-                    f"Left out of training, being in {test_name!r} too: {len(shared):,} ({listed(shared)})."
-                )
+                notes.append(f"Left out of training, being in {test_name!r} too: {len(shared):,} ({listed(shared)}).")
             return Splits(train_set, test_set, train_name, test_name, notes)
         if test is not None:
             raise RcnnError(
@@ -57,9 +55,7 @@ def choose_splits(collection: Collection, train: str | None = None, test: str | 
             )
 
     train_set, test_set = _hold_out(pool)
-    notes.append(
-        f"With no separate split to evaluate on, held out {len(test_set):,} of {len(pool):,} images."
-    )
+    notes.append(f"With no separate split to evaluate on, held out {len(test_set):,} of {len(pool):,} images.")
     return Splits(train_set, test_set, train_name, "held-out", notes)
 
 
@@ -108,9 +104,7 @@ def _hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
     if not held:
         held = set(sorted({sample.digest for sample in dataset} - set(labelled))[:1])
     if not held:
-        raise RcnnError(
-            "training needs at least two different images: one to learn from and one to evaluate on"
-        )
+        raise RcnnError("training needs at least two different images: one to learn from and one to evaluate on")
     return (
         dataset.subset(i for i, sample in enumerate(dataset) if sample.digest not in held),
         dataset.subset(i for i, sample in enumerate(dataset) if sample.digest in held),

@@ -10,9 +10,7 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation import coco, voc
 
 
-def compute_metrics(
-    dataset: Dataset, detections: Sequence[Detections], min_score: float = 0.5
-) -> dict[str, Any]:
+def compute_metrics(dataset: Dataset, detections: Sequence[Detections], min_score: float = 0.5) -> dict[str, Any]:
     """Score detections, one ``Detections`` for each sample. Figures are fractions from 0 to 1.
 
     ``min_score`` governs ``at_threshold`` alone: the APs count every detection, however low its score.

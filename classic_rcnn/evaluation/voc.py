@@ -52,9 +52,7 @@ def match_image(sample: Sample, found: Detections, iou_threshold: float = 0.5) -
     return outcomes
 
 
-def match(
-    dataset: Dataset, detections: Sequence[Detections], iou_threshold: float = 0.5
-) -> dict[str, Matches]:
+def match(dataset: Dataset, detections: Sequence[Detections], iou_threshold: float = 0.5) -> dict[str, Matches]:
     """Match every image, and rank the detections of each class. Ties go in image order, then as given."""
     pairs = zip(dataset, detections, strict=True)
     outcomes = np.concatenate([match_image(sample, found, iou_threshold) for sample, found in pairs])
@@ -81,9 +79,7 @@ def to_curves(matches: dict[str, Matches]) -> dict[str, Curve]:
     return curves
 
 
-def pr_curves(
-    dataset: Dataset, detections: Sequence[Detections], iou_threshold: float = 0.5
-) -> dict[str, Curve]:
+def pr_curves(dataset: Dataset, detections: Sequence[Detections], iou_threshold: float = 0.5) -> dict[str, Curve]:
     """The precision-recall curve of each class that has objects to find."""
     return to_curves(match(dataset, detections, iou_threshold))
 

@@ -42,13 +42,9 @@ class Backbone(nn.Module):
     def load_pretrained(self, weights: Mapping[str, torch.Tensor]) -> list[str]:
         """Take every tensor that fits, and return the names of the layers that stay new."""
         own = self.body.state_dict()
-        fitting = {
-            key: weights[key] for key in own if key in weights and weights[key].shape == own[key].shape
-        }
+        fitting = {key: weights[key] for key in own if key in weights and weights[key].shape == own[key].shape}
         self.body.load_state_dict(fitting, strict=False)
-        return list(
-            {key.rpartition(".")[0]: 0 for key, _ in self.body.named_parameters() if key not in fitting}
-        )
+        return list({key.rpartition(".")[0]: 0 for key, _ in self.body.named_parameters() if key not in fitting})
 
 
 def _alexnet() -> nn.ModuleDict:
@@ -67,9 +63,7 @@ def _from_timm(backbone: str) -> tuple[nn.Module, dict[str, Any]]:
     import timm
 
     name = timm_name(backbone)
-    options: dict[str, Any] = (
-        {"dynamic_img_size": True, "dynamic_img_pad": True} if name[:4] == "vit_" else {}
-    )
+    options: dict[str, Any] = {"dynamic_img_size": True, "dynamic_img_pad": True} if name[:4] == "vit_" else {}
     try:
         model: Any = timm.create_model(name, num_classes=0, **options)
     except RuntimeError as error:

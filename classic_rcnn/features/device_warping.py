@@ -33,8 +33,7 @@ class DeviceImages:
             return self._pixels[index.clamp_(0, len(self._pixels) - 1)].float()
 
         upper, lower = (
-            torch.lerp(pixels(rows, left), pixels(rows, right), x_share[:, None, :, None])
-            for rows in (above, below)
+            torch.lerp(pixels(rows, left), pixels(rows, right), x_share[:, None, :, None]) for rows in (above, below)
         )
         crops = torch.lerp(upper, lower, y_share[:, :, None, None]).round_().to(torch.uint8)
         inside = y_inside[:, :, None, None] & x_inside[:, None, :, None]

@@ -49,17 +49,13 @@ def quantise(backbone: Backbone, ranges: Ranges) -> nn.Module:
         return _fused_chain(backbone, chain, ranges)
     for name, (low, high) in ranges.items():
         step = (high - low) / 255
-        backbone.body.set_submodule(
-            name, Int8Conv(backbone.body.get_submodule(name), step, round(-low / step))
-        )
+        backbone.body.set_submodule(name, Int8Conv(backbone.body.get_submodule(name), step, round(-low / step)))
     return backbone
 
 
 def _fused_chain(backbone: Backbone, chain: nn.Sequential, ranges: Ranges) -> nn.Module:
     """A stack of convolution, ReLU and pooling stays in uint8 from the pixels to its last convolution."""
-    steps = [
-        ranges[f"features.{i}"][1] / 255 for i, layer in enumerate(chain) if isinstance(layer, nn.Conv2d)
-    ]
+    steps = [ranges[f"features.{i}"][1] / 255 for i, layer in enumerate(chain) if isinstance(layer, nn.Conv2d)]
     in_and_out = zip([1.0, *steps[1:]], [*steps[1:], None], strict=True)
     layers: list[nn.Module] = [_fold_normalisation(backbone, chain[0])]
     for layer in chain:
@@ -147,9 +143,7 @@ class Int8Linear(nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         step = rows.amax(dim=1, keepdim=True).clamp_(min=1e-20) / 255
         levels = (rows / step).add_(0.5).to(torch.uint8)
-        sums = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, *self.weights, 1.0, 0, torch.float32, "none", [], ""
-        )
+        sums = torch.ops.onednn.qlinear_pointwise(levels, 1.0, 0, *self.weights, 1.0, 0, torch.float32, "none", [], "")
         return sums.mul_(step).add_(self.bias)
 
 

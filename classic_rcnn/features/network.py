@@ -82,11 +82,7 @@ class RegionNetwork(nn.Module):
 def float_arrays(module: nn.Module, prefix: str) -> Arrays:
     """A module's weights, for storing."""
     state = module.state_dict().items()
-    return {
-        f"{prefix}.{key}": value.cpu().contiguous().numpy()
-        for key, value in state
-        if value.is_floating_point()
-    }
+    return {f"{prefix}.{key}": value.cpu().contiguous().numpy() for key, value in state if value.is_floating_point()}
 
 
 def load_arrays(module: nn.Module, arrays: Arrays, prefix: str) -> None:

@@ -50,12 +50,7 @@ def _nonzero(levels: np.ndarray) -> np.ndarray:
 
 @njit(nogil=True, cache=True)
 def _expand(
-    bitmap: np.ndarray,
-    values: np.ndarray,
-    starts: np.ndarray,
-    low: np.ndarray,
-    step: np.ndarray,
-    rows: np.ndarray,
+    bitmap: np.ndarray, values: np.ndarray, starts: np.ndarray, low: np.ndarray, step: np.ndarray, rows: np.ndarray
 ) -> None:
     levels = np.empty(bitmap.shape[1] * 8, np.uint8)
     for i in range(len(rows)):

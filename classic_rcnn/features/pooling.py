@@ -37,12 +37,7 @@ def _taps(position: float, entries: int) -> tuple[int, np.float32, np.float32, n
     position = min(max(position + _BORDER, 1.0), entries - 2.0)
     nearest = int(position + 0.5)
     t = position - nearest
-    return (
-        nearest,
-        np.float32(0.5 * (0.5 - t) ** 2),
-        np.float32(0.75 - t * t),
-        np.float32(0.5 * (0.5 + t) ** 2),
-    )
+    return (nearest, np.float32(0.5 * (0.5 - t) ** 2), np.float32(0.75 - t * t), np.float32(0.5 * (0.5 + t) ** 2))
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
@@ -69,8 +64,5 @@ def _roi_align(table: np.ndarray, boxes: np.ndarray, grid: int, out: np.ndarray)
                 cell = out[n, (i * grid + j) * channels : (i * grid + j + 1) * channels]
                 for c in range(channels):
                     cell[c] = per_area * (
-                        corners[i + 1, j + 1, c]
-                        - corners[i + 1, j, c]
-                        - corners[i, j + 1, c]
-                        + corners[i, j, c]
+                        corners[i + 1, j + 1, c] - corners[i + 1, j, c] - corners[i, j + 1, c] + corners[i, j, c]
                     )

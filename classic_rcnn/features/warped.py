@@ -39,9 +39,7 @@ class WarpedRegions:
 
 
 class WarpedExtractor:
-    def __init__(
-        self, network: RegionNetwork, ranges: int8.Ranges, recipe: Recipe, device: torch.device
-    ) -> None:
+    def __init__(self, network: RegionNetwork, ranges: int8.Ranges, recipe: Recipe, device: torch.device) -> None:
         """``network`` stays as it is, in float: inference runs on a copy. Only int8 needs ``ranges``."""
         self.network, self.ranges, self.settings, self.device = network, ranges, recipe.warp, device
         self.pool5_width, self.top_width = network.pool5_width, network.top_width
@@ -109,18 +107,14 @@ class WarpedExtractor:
             for boxes in batches:
                 placement = place(boxes, images.sizes[0], mode=mode, size=size, context=context)
                 colours = fill_colours(image, boxes, self.settings.fill, self.network.backbone.mean_colour)
-                rows.append(
-                    self._fast.pool5(images.warp(np.zeros(len(boxes), int), placement, colours, size))
-                )
+                rows.append(self._fast.pool5(images.warp(np.zeros(len(boxes), int), placement, colours, size)))
             return [batch.float().cpu().numpy() for batch in rows]
 
 
 def warp_for(network: RegionNetwork, image: np.ndarray, boxes: np.ndarray, settings: Warp) -> np.ndarray:
     """The crops that this network sees, in fine-tuning and in detection alike."""
     mode, size, context, fill = settings.mode, settings.size, settings.context, settings.fill
-    return warp(
-        image, boxes, mode=mode, size=size, context=context, fill=fill, mean=network.backbone.mean_colour
-    )
+    return warp(image, boxes, mode=mode, size=size, context=context, fill=fill, mean=network.backbone.mean_colour)
 
 
 def _fold_batch_norms(network: nn.Module) -> None:

@@ -57,9 +57,7 @@ def warp(
         if right > left and bottom > top:
             # Bilinear with no antialiasing, as in the original.
             shape = (right - left, bottom - top)
-            cv2.resize(
-                image[y1:y2, x1:x2], shape, crop[top:bottom, left:right], interpolation=cv2.INTER_LINEAR
-            )
+            cv2.resize(image[y1:y2, x1:x2], shape, crop[top:bottom, left:right], interpolation=cv2.INTER_LINEAR)
     return crops
 
 

@@ -20,9 +20,7 @@ def timm_name(backbone: str) -> str:
 
     name = backbone.removeprefix("timm/")
     if not timm.is_model(name):
-        raise RcnnError(
-            f"unknown backbone {backbone!r}; give alexnet, vgg16, resnet18 or a timm model's name"
-        )
+        raise RcnnError(f"unknown backbone {backbone!r}; give alexnet, vgg16, resnet18 or a timm model's name")
     return _TIMM_NAMES.get(name, name)
 
 

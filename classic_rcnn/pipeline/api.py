@@ -54,7 +54,5 @@ def evaluate(detector: Detector, data: Dataset, *, jobs: int | None = None) -> d
     data = data.with_classes(detector.classes)
     if unknown := data.classes[len(detector.classes) :]:
         say(f"Classes that the model does not know, and so never finds: {', '.join(unknown)}.")
-    found = Machine(jobs=jobs).map(
-        lambda sample: detector.detect(sample.image(), 0), data.samples, "detection"
-    )
+    found = Machine(jobs=jobs).map(lambda sample: detector.detect(sample.image(), 0), data.samples, "detection")
     return compute_metrics(data, found, detector.min_score)

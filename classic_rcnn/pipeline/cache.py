@@ -72,9 +72,7 @@ class Cache:
         return safetensors.numpy.load(content)
 
     def write(self, key: str, arrays: Arrays) -> None:
-        content = safetensors.numpy.save(
-            {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        )
+        content = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
         write_file(self._path(key), zlib.crc32(content).to_bytes(4) + content)
         self._written += len(content)
         if self._written > self.limit / 20:
@@ -107,11 +105,7 @@ class Cache:
             excess = sum(stat.st_size for _, stat in entries) - (self.limit if limit is None else limit)
             for path, stat in entries:
                 partial = path.name.startswith(PARTIAL_PREFIX)
-                if (
-                    time.time() - stat.st_mtime > _ABANDONED_AFTER
-                    if partial
-                    else freed < excess and path not in pinned
-                ):
+                if time.time() - stat.st_mtime > _ABANDONED_AFTER if partial else freed < excess and path not in pinned:
                     with suppress(OSError):
                         path.unlink()
                         freed += stat.st_size

@@ -18,11 +18,7 @@ from classic_rcnn.threads import stream, torch_threads
 
 
 def detect_all(
-    detector: Detector,
-    inputs: Sequence[Input],
-    folder: DetectFolder,
-    min_score: float | None,
-    machine: Machine,
+    detector: Detector, inputs: Sequence[Input], folder: DetectFolder, min_score: float | None, machine: Machine
 ) -> tuple[list[Frame], list[str]]:
     """Fill the folder. Returns what was found, and a message for each file that could not be read."""
 
@@ -39,9 +35,7 @@ def detect_all(
         video, frames = Video(source.path), list[Frame]()
 
         def drawn_frames() -> Iterator[np.ndarray]:
-            for size, found, drawn in track(
-                stream(look, video.frames(), machine.jobs), video.length, source.name
-            ):
+            for size, found, drawn in track(stream(look, video.frames(), machine.jobs), video.length, source.name):
                 frames.append(Frame(source, len(frames), size, found))
                 yield drawn
 
@@ -58,11 +52,7 @@ def detect_all(
 
     # Many images share the cores out between them. A lone image, or a video, has them all.
     images = [source for source in inputs if not source.is_video]
-    results = (
-        dict(zip(images, machine.stream(attempt, images, "detection"), strict=True))
-        if len(images) > 1
-        else {}
-    )
+    results = dict(zip(images, machine.stream(attempt, images, "detection"), strict=True)) if len(images) > 1 else {}
     with torch_threads(machine.jobs):
         outcomes = [results[source] if source in results else attempt(source) for source in inputs]
     frames = [frame for outcome in outcomes if isinstance(outcome, list) for frame in outcome]

@@ -19,9 +19,7 @@ from classic_rcnn.evaluation.results import write_results
 from classic_rcnn.files import write_file
 from classic_rcnn.pipeline.inputs import Input
 
-_WRITTEN = (
-    ".rcnn-written"  # each picture and table that detect wrote here, with its size: only these are replaced
-)
+_WRITTEN = ".rcnn-written"  # each picture and table that detect wrote here, with its size: only these are replaced
 _TABLES = ("counts.csv", "detections.json", "images.json")
 
 
@@ -56,9 +54,7 @@ class DetectFolder:
     def is_own(self, path: Path) -> bool:
         """Whether ``detect`` wrote this file, and nobody has changed it since."""
         folder, path = self.folder.resolve(), path.resolve()
-        return (
-            path.is_relative_to(folder) and self._line(path.relative_to(folder).as_posix()) in self._written
-        )
+        return path.is_relative_to(folder) and self._line(path.relative_to(folder).as_posix()) in self._written
 
     def check(self, inputs: Sequence[Input]) -> None:
         """Refuse, before any work, to write over a file of the user's."""
@@ -67,9 +63,7 @@ class DetectFolder:
             if (path := self.folder / name).exists() and (not self.is_own(path) or path.resolve() in sources):
                 raise RcnnError(f"{path}: would be overwritten; move it, or choose another --out")
         if self.export and (video := next((source for source in inputs if source.is_video), None)):
-            raise RcnnError(
-                f"{video.path}: --export writes labels for images; save the frames to label as images"
-            )
+            raise RcnnError(f"{video.path}: --export writes labels for images; save the frames to label as images")
 
     def wrote(self, name: str) -> None:
         with (self.folder / _WRITTEN).open("a", encoding="utf-8") as record:
@@ -86,14 +80,10 @@ class DetectFolder:
                 {"id": id_, "file_name": frame.title, "width": frame.size[0], "height": frame.size[1]}
                 for id_, frame in zip(image_ids, frames, strict=True)
             ],
-            "categories": [
-                {"id": id_, "name": name} for id_, name in zip(category_ids, classes, strict=True)
-            ],
+            "categories": [{"id": id_, "name": name} for id_, name in zip(category_ids, classes, strict=True)],
         }
         write_file(self.folder / "counts.csv", table.getvalue())
-        write_results(
-            self.folder / "detections.json", image_ids, category_ids, [frame.found for frame in frames]
-        )
+        write_results(self.folder / "detections.json", image_ids, category_ids, [frame.found for frame in frames])
         write_file(self.folder / "images.json", json.dumps(index))
         for name in _TABLES:
             self.wrote(name)
@@ -113,13 +103,5 @@ def _as_text(cell: str) -> str:
 def _as_sample(id_: int, frame: Frame) -> Sample:
     boxes, plain = frame.found.boxes, np.zeros(len(frame.found), bool)
     return Sample(
-        id_,
-        frame.source.name,
-        frame.source.path,
-        *frame.size,
-        boxes,
-        frame.found.labels,
-        plain,
-        plain,
-        area(boxes),
+        id_, frame.source.name, frame.source.path, *frame.size, boxes, frame.found.labels, plain, plain, area(boxes)
     )

@@ -61,9 +61,7 @@ class HeadStages:
             if miner.mine(self.machine.stream(self._negatives, numbers, "mining")) == 0:
                 break
         folded = miner.without_folds(self._folds(), FOLDS).arrays("folds")
-        return (
-            miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
-        )
+        return miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
 
     def _positives(self, number: int) -> Examples:
         labels = self.patches[number].truth.labels
@@ -78,9 +76,7 @@ class HeadStages:
         return self._examples(number, which, -negative[which].astype(np.int8))
 
     def _examples(self, number: int, which: np.ndarray, targets: np.ndarray) -> Examples:
-        return Examples(
-            number, which, self.store.extractor.top(self.store.rows(self.patches[number], which)), targets
-        )
+        return Examples(number, which, self.store.extractor.top(self.store.rows(self.patches[number], which)), targets)
 
     def regressors(self, scale: float) -> Arrays:
         """One ridge regressor a class, fitted one after another so that only one class's rows are in memory."""
@@ -89,12 +85,7 @@ class HeadStages:
         def pairs(number: int) -> tuple[np.ndarray, ...]:
             boxes, truth = self.store.training_boxes(self.patches[number]), self.patches[number].truth
             near, objects = regression_pairs(boxes, truth, settings.min_iou)
-            return (
-                np.full(len(near), number),
-                near,
-                truth.labels[objects],
-                encode(boxes[near], truth.boxes[objects]),
-            )
+            return (np.full(len(near), number), near, truth.labels[objects], encode(boxes[near], truth.boxes[objects]))
 
         found = self.machine.map(pairs, range(len(self.patches)), "pairing")
         owners, boxes, labels, offsets = map(np.concatenate, zip(*found, strict=True))
@@ -119,22 +110,15 @@ class HeadStages:
     def calibration(self, folded: Linear, regressors: Linear) -> Arrays:
         """Detect in training images, each with the SVMs that left it out, and fit scores to what was true."""
         classes, folds = len(self.classes), self._folds()
-        heads = [
-            Heads.uncalibrated(folded[k * classes : (k + 1) * classes], regressors, classes)
-            for k in range(FOLDS)
-        ]
+        heads = [Heads.uncalibrated(folded[k * classes : (k + 1) * classes], regressors, classes) for k in range(FOLDS)]
         detector = Detector(self.classes, self.recipe, self.store.extractor, heads[0])
 
         def look(number: int) -> Detections:
             patch = self.patches[number]
-            return replace(detector, heads=heads[folds[number]]).candidates(
-                self.store.proposals(patch), patch.view
-            )
+            return replace(detector, heads=heads[folds[number]]).candidates(self.store.proposals(patch), patch.view)
 
         images = self.patches[-1].number + 1
-        chosen = set(
-            self._sample(images, max(images * _CALIBRATION_PATCHES // len(self.patches), 1)).tolist()
-        )
+        chosen = set(self._sample(images, max(images * _CALIBRATION_PATCHES // len(self.patches), 1)).tolist())
         numbers = [number for number, patch in enumerate(self.patches) if patch.number in chosen]
         parts = self.machine.stream(look, numbers, "calibration")
         judged, outcomes, objects = [], [], 0
@@ -152,8 +136,7 @@ class HeadStages:
     def _folds(self) -> np.ndarray:
         """Each patch's fold, dealt out in the order of their hashes, those with objects first."""
         order = sorted(
-            range(len(self.patches)),
-            key=lambda n: (not len(self.patches[n].truth.boxes), self.patches[n].content),
+            range(len(self.patches)), key=lambda n: (not len(self.patches[n].truth.boxes), self.patches[n].content)
         )
         return np.argsort(order) % FOLDS
 

@@ -23,9 +23,7 @@ _MOST_JOBS = 16  # by default: each worker holds an image's features, up to 200 
 
 
 class Machine:
-    def __init__(
-        self, device: str = "auto", jobs: int | None = None, cache: str | PathLike[str] | None = None
-    ):
+    def __init__(self, device: str = "auto", jobs: int | None = None, cache: str | PathLike[str] | None = None):
         if jobs is not None and jobs < 1:
             raise RcnnError(f"jobs must be 1 or more; got {jobs}")
         self.device_name = device
@@ -38,17 +36,13 @@ class Machine:
 
         return choose_device(self.device_name)
 
-    def map(
-        self, function: Callable[[Item], Result], items: Sequence[Item], description: str
-    ) -> list[Result]:
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
         """Run ``function`` on every item in parallel, for results small enough to keep."""
         tasks = (joblib.delayed(on_one_thread)(function, item) for item in items)
         with torch_threads(None):
             results = joblib.Parallel(self.jobs, backend="threading", return_as="generator")(tasks)
             return list(track(results, len(items), description))
 
-    def stream(
-        self, function: Callable[[Item], Result], items: Sequence[Item], description: str
-    ) -> Iterator[Result]:
+    def stream(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
         """Like :meth:`map`, for results that must be used and dropped one by one."""
         return track(stream(function, items, self.jobs), len(items), description)

@@ -35,9 +35,7 @@ def pretrained_network(recipe: Recipe, weights: Path) -> tuple[RegionNetwork, li
         network = RegionNetwork(features.backbone, recipe.warp.size, "fc7" if tuned else features.layer)
         new = network.load_pretrained(read_weights(weights))
     if all(name.rpartition(".")[0] in new for name, _ in network.named_parameters()):
-        raise RcnnError(
-            f"{weights}: holds no layer of {features.backbone}; set features.backbone to its network"
-        )
+        raise RcnnError(f"{weights}: holds no layer of {features.backbone}; set features.backbone to its network")
     names = ", ".join(name.removeprefix("dense.").removeprefix("backbone.body.") for name in new)
     if new and not tuned:
         other = ", or use features.layer=pool5" if all(name.startswith("dense.") for name in new) else ""
@@ -73,9 +71,7 @@ def finetune(
         sgd.restore(checkpoint)
         say(f"Fine-tuning goes on from iteration {len(sgd.losses):,}.")
 
-    sampler = WindowSampler(
-        [proposals_of(p, recipe, cache) for p in patches], [p.truth for p in patches], recipe
-    )
+    sampler = WindowSampler([proposals_of(p, recipe, cache) for p in patches], [p.truth for p in patches], recipe)
     images = Images(lambda index: patches[index].image(), np.array([patch.view.size for patch in patches]))
     iterations = range(len(sgd.losses), recipe.finetune.iterations)
     due = time.monotonic() + CHECKPOINT_EVERY
@@ -92,15 +88,11 @@ def finetune(
     return float_arrays(network, "network") | softmax.arrays("classifier") | {"losses": np.array(sgd.losses)}
 
 
-def int8_ranges(
-    network: RegionNetwork, patches: Sequence[Patch], recipe: Recipe, machine: Machine
-) -> int8.Ranges:
+def int8_ranges(network: RegionNetwork, patches: Sequence[Patch], recipe: Recipe, machine: Machine) -> int8.Ranges:
     """Ranges from a few images, picked by content so that adding others seldom changes them."""
 
     def crops(patch: Patch) -> torch.Tensor:
-        boxes = np.vstack(
-            [[0, 0, *patch.view.size], proposals_of(patch, recipe, machine.cache)[: _RANGE_BOXES - 1]]
-        )
+        boxes = np.vstack([[0, 0, *patch.view.size], proposals_of(patch, recipe, machine.cache)[: _RANGE_BOXES - 1]])
         return torch.from_numpy(warp_for(network, patch.image(), boxes, recipe.warp))
 
     chosen = sorted(patches, key=lambda patch: patch.content)[:_RANGE_IMAGES]

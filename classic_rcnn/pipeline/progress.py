@@ -33,16 +33,12 @@ def track(items: Iterable[Item], total: int, description: str) -> Iterator[Item]
         from rich.console import Console
 
         columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-        with progress.Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        ) as bar:
+        with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
             yield from bar.track(items, total, description=description)
         return
     start = told = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
         if (now := time.monotonic()) - told > _LOG_EVERY and done < total:
-            say(
-                f"{description}: {done:,} of {total:,}, {duration((now - start) * (total - done) / done)} left"
-            )
+            say(f"{description}: {done:,} of {total:,}, {duration((now - start) * (total - done) / done)} left")
             told = now

@@ -29,9 +29,7 @@ def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
         data = Dataset.from_arrays(files, [[]] * len(files), [[]] * len(files), [])
         names = [file.relative_to(path if path.is_dir() else path.parent).as_posix() for file in files]
         if files:
-            return "all", replace(
-                data, samples=[replace(s, name=n) for s, n in zip(data, names, strict=True)]
-            )
+            return "all", replace(data, samples=[replace(s, name=n) for s, n in zip(data, names, strict=True)])
     return evaluation_split(source.read(), split)
 
 

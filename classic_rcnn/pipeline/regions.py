@@ -42,15 +42,11 @@ class RegionStore:
         return np.vstack([patch.truth.boxes, self.boxes(patch)])
 
     def is_cached(self, patch: Patch) -> bool:
-        return all(
-            self.cache.has(self._key(patch, boxes)) for boxes in (self.boxes(patch), patch.truth.boxes)
-        )
+        return all(self.cache.has(self._key(patch, boxes)) for boxes in (self.boxes(patch), patch.truth.boxes))
 
     def _key(self, patch: Patch, boxes: np.ndarray) -> str:
         return fingerprint("features", self.extractor_key, patch.content, boxes)
 
     def _regions(self, patch: Patch, boxes: np.ndarray, store: bool) -> WarpedRegions:
-        encoded = self.cache.fetch(
-            self._key(patch, boxes), lambda: self.extractor.encode(patch.image(), boxes), store
-        )
+        encoded = self.cache.fetch(self._key(patch, boxes), lambda: self.extractor.encode(patch.image(), boxes), store)
         return self.extractor.regions(encoded, boxes)

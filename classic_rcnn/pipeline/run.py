@@ -54,9 +54,7 @@ class Run:
         self.stages = Stages(splits.train, recipe, machine)
         self.keys = self._fingerprints()
         if earlier is not None:
-            self.record.stages = {
-                k: done for k, done in earlier.stages.items() if done.fingerprint == self.keys.get(k)
-            }
+            self.record.stages = {k: done for k, done in earlier.stages.items() if done.fingerprint == self.keys.get(k)}
         if "evaluation" not in self.record.stages:
             require_readable([*splits.train, *splits.test])
             self.stages.check_before_starting(len(splits.test))
@@ -64,9 +62,7 @@ class Run:
         write_file(folder / "recipe.toml", self.stages.recipe.to_toml())
         sides = {"train": (splits.train_name, splits.train), "test": (splits.test_name, splits.test)}
         names = {side: [sample.name for sample in data] for side, (_, data) in sides.items()}
-        write_json(
-            folder / "splits.json", {f"{side}_split": name for side, (name, _) in sides.items()} | names
-        )
+        write_json(folder / "splits.json", {f"{side}_split": name for side, (name, _) in sides.items()} | names)
 
     def _fingerprints(self) -> dict[str, str]:
         train, test, stages = self.splits.train, self.splits.test, self.stages
@@ -100,9 +96,7 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """Train, then detect in the test images; write the detections, the metrics and the report."""
-        if "evaluation" in self.record.stages and all(
-            (self.folder / name).is_file() for name in _EVALUATION_FILES
-        ):
+        if "evaluation" in self.record.stages and all((self.folder / name).is_file() for name in _EVALUATION_FILES):
             with suppress(ValueError):
                 if self._has_model():
                     say("Nothing has changed: every stage is cached.")
@@ -113,9 +107,7 @@ class Run:
         metrics = compute_metrics(test, found, detector.min_score)
         seconds = time.perf_counter() - started
         say(f"evaluation: done in {duration(seconds)}")
-        write_results(
-            self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found
-        )
+        write_results(self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found)
         write_json(self.folder / "metrics.json", metrics)
         self._report(detector, found, metrics, seconds)
         self._note("evaluation", seconds)
@@ -128,9 +120,7 @@ class Run:
             )
         return False
 
-    def _report(
-        self, detector: Detector, found: list[Detections], metrics: dict[str, Any], seconds: float
-    ) -> None:
+    def _report(self, detector: Detector, found: list[Detections], metrics: dict[str, Any], seconds: float) -> None:
         from classic_rcnn.evaluation.voc import pr_curves
         from classic_rcnn.report.drawing import draw_detections
         from classic_rcnn.report.page import write_report
@@ -146,10 +136,7 @@ class Run:
             metrics=metrics,
             curves=pr_curves(test, found),
             pictures=[
-                (
-                    test[i].name,
-                    draw_detections(test[i].image(), found[i].above(detector.min_score), test.classes),
-                )
+                (test[i].name, draw_detections(test[i].image(), found[i].above(detector.min_score), test.classes))
                 for i in shown
             ],
             losses=self.stages.losses(),

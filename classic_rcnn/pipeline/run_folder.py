@@ -43,9 +43,7 @@ def read_record(folder: Path) -> Record | None:
             return msgspec.convert(document, Record)
     except (msgspec.DecodeError, LookupError, TypeError):
         raise RcnnError(f"{path}: damaged, or not the record of a classic_rcnn run") from None
-    raise RcnnError(
-        f"{folder}: the run has format {document['format']}, newer than {FORMAT}; upgrade classic_rcnn"
-    )
+    raise RcnnError(f"{folder}: the run has format {document['format']}, newer than {FORMAT}; upgrade classic_rcnn")
 
 
 def write_json(path: Path, document: object) -> None:
@@ -82,6 +80,4 @@ def warn_if_trained_on(folder: Path, data: Dataset) -> None:
     """Say so if ``folder`` is a run that learned from some of these images."""
     record = read_record(folder)
     if record and (seen := len(set(digests_of(data)) & set(record.train_digests))):
-        say(
-            f"The model was trained on {seen:,} of these {len(data):,} images, so its figures will flatter it."
-        )
+        say(f"The model was trained on {seen:,} of these {len(data):,} images, so its figures will flatter it.")

@@ -36,9 +36,7 @@ class Source(msgspec.Struct, frozen=True):
 
     def read(self, need_images: bool = True) -> Collection:
         """Read the annotations, and say what was found amiss."""
-        collection = read_collection(
-            self.path, format=self.format, images=self.images, need_images=need_images
-        )
+        collection = read_collection(self.path, format=self.format, images=self.images, need_images=need_images)
         for line in (*collection.notes, *collection.problems):
             say(line)
         return collection

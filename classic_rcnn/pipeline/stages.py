@@ -59,13 +59,7 @@ class Stages:
         if recipe.finetune.iterations:
             arithmetic = (network_stage.training_precision(recipe, device), device.type)
             network = depends("finetuning", network, boxes, labels, recipe.warp, recipe.finetune, arithmetic)
-        self._network_key = (
-            VERSIONS["features"],
-            network,
-            recipe.warp,
-            recipe.features.precision,
-            device.type,
-        )
+        self._network_key = (VERSIONS["features"], network, recipe.warp, recipe.features.precision, device.type)
         features = depends("features", self._network_key, boxes, labels, recipe.features.layer)
         if recipe.classifier == "svm":
             depends("svms", features, recipe.svm)
@@ -106,9 +100,7 @@ class Stages:
     def _finetuning(self) -> Arrays:
         checkpoint, classes = f"{self.keys['finetuning']}-checkpoint", len(self.data.classes)
         self.machine.cache.pinned.add(checkpoint)
-        return network_stage.finetune(
-            self._pretrained, self.patches, classes, self.recipe, self.machine, checkpoint
-        )
+        return network_stage.finetune(self._pretrained, self.patches, classes, self.recipe, self.machine, checkpoint)
 
     def _features(self) -> Arrays:
         store = self.store
@@ -155,10 +147,7 @@ class Stages:
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         """What ``detector.detect`` finds in each image, by way of the cache if their features fit in it."""
         store, patches = self.store, patches_of(data, self.recipe)
-        keep = (
-            self._disk_needed(len(self.patches) + len(patches), store.extractor.pool5_width)
-            < store.cache.limit
-        )
+        keep = self._disk_needed(len(self.patches) + len(patches), store.extractor.pool5_width) < store.cache.limit
         parts = self.machine.stream(
             lambda patch: detector.candidates(store.proposals(patch, keep), patch.view), patches, "detection"
         )
@@ -166,17 +155,13 @@ class Stages:
 
     def check_before_starting(self, test_images: int = 0) -> None:
         """Raise what can be known before slow work, and say what the run will need."""
-        counts = np.bincount(
-            np.concatenate([p.truth.labels for p in self.patches]), minlength=len(self.data.classes)
-        )
+        counts = np.bincount(np.concatenate([p.truth.labels for p in self.patches]), minlength=len(self.data.classes))
         if not counts.any():
             raise RcnnError("the training images have no boxes")
         if missing := [name for name, count in zip(self.data.classes, counts, strict=True) if not count]:
             say(f"Classes with no training boxes, which will never be detected: {listed(missing)}.")
         cache = self.machine.cache
-        say(
-            f"Computing on {self.machine.device} in {self.recipe.features.precision}, with {self.machine.jobs} jobs."
-        )
+        say(f"Computing on {self.machine.device} in {self.recipe.features.precision}, with {self.machine.jobs} jobs.")
         if not cache.has(self.keys["features"]):
             cache.folder.mkdir(parents=True, exist_ok=True)
             count = len(self.patches) * (1 + test_images / len(self.data))
@@ -186,9 +171,7 @@ class Stages:
             )
             say(f"Features need up to {file_size(needed)} in {cache.folder}; {file_size(free)} is free.")
             if needed > cache.limit:
-                say(
-                    f"That is past the cache's {file_size(cache.limit)}, which slows training: raise RCNN_CACHE_GB."
-                )
+                say(f"That is past the cache's {file_size(cache.limit)}, which slows training: raise RCNN_CACHE_GB.")
 
     def _disk_needed(self, patches: float, width: int) -> float:
         typical = {"single": 400, "fast": 2200, "quality": 10_000}[self.recipe.proposals.mode]
@@ -203,17 +186,13 @@ class Stages:
         """Features from the finished network."""
         recipe, machine = self.recipe, self.machine
         tuned = "finetuning" in self.keys
-        network = (
-            RegionNetwork.from_arrays(self.result("finetuning"), recipe) if tuned else self._pretrained[0]
-        )
+        network = RegionNetwork.from_arrays(self.result("finetuning"), recipe) if tuned else self._pretrained[0]
         in_int8 = recipe.features.precision == "int8"
         # AlexNet gets its ranges in any case: the model may be opened on a machine that runs it in int8.
         needs_ranges = in_int8 or recipe.features.backbone == "alexnet"
         ranges = network_stage.int8_ranges(network, self.patches, recipe, machine) if needs_ranges else {}
         key = fingerprint("extractor", self._network_key, ranges if in_int8 else None)
-        return RegionStore(
-            WarpedExtractor(network, ranges, recipe, machine.device), key, recipe, machine.cache
-        )
+        return RegionStore(WarpedExtractor(network, ranges, recipe, machine.device), key, recipe, machine.cache)
 
     @property
     def _heads(self) -> HeadStages:

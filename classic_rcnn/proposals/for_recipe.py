@@ -9,9 +9,7 @@ from classic_rcnn.recipe import Recipe
 def search_options(recipe: Recipe) -> dict:
     """All that the search depends on, besides the image. The limit is applied afterwards, by :func:`choose`."""
     settings = recipe.proposals
-    return {name: getattr(settings, name) for name in ("engine", "mode", "min_size", "size")} | {
-        "seed": recipe.seed
-    }
+    return {name: getattr(settings, name) for name in ("engine", "mode", "min_size", "size")} | {"seed": recipe.seed}
 
 
 def search(image: np.ndarray, recipe: Recipe) -> np.ndarray:

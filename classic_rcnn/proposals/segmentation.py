@@ -170,12 +170,7 @@ def _join_similar(
 
 @kernel
 def _join_small(
-    edges: np.ndarray,
-    offsets: np.ndarray,
-    parent: np.ndarray,
-    size: np.ndarray,
-    min_size: int,
-    batch: np.ndarray,
+    edges: np.ndarray, offsets: np.ndarray, parent: np.ndarray, size: np.ndarray, min_size: int, batch: np.ndarray
 ) -> None:
     """Join components along each edge that has one of under ``min_size`` pixels at an end."""
     for start in range(0, len(edges), _BATCH):

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-_SHARED_FREEDOM = (
-    10  # the curve that all classes share is penalised a hundred times less than a class's own part
-)
+_SHARED_FREEDOM = 10  # the curve that all classes share is penalised a hundred times less than a class's own part
 _LEAST_SLOPE = 0.1
 _F1_TOLERANCE = 0.02
 

@@ -16,9 +16,5 @@ def fit_ridge(design: np.ndarray, offsets: np.ndarray, scale: float, penalty: fl
     design *= scale
     design[:, -1] = 1
     mean = offsets.mean(axis=0)
-    ridge = Ridge(alpha=penalty, fit_intercept=False, solver="cholesky", copy_X=False).fit(
-        design, offsets - mean
-    )
-    return Linear(
-        (ridge.coef_[:, :-1] * scale).astype(np.float32), (ridge.coef_[:, -1] + mean).astype(np.float32)
-    )
+    ridge = Ridge(alpha=penalty, fit_intercept=False, solver="cholesky", copy_X=False).fit(design, offsets - mean)
+    return Linear((ridge.coef_[:, :-1] * scale).astype(np.float32), (ridge.coef_[:, -1] + mean).astype(np.float32))

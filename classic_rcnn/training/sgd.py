@@ -17,12 +17,7 @@ NEW_LAYER_RATE = 10
 
 class Sgd:
     def __init__(
-        self,
-        model: nn.Module,
-        new_layers: Collection[str],
-        settings: Finetune,
-        precision: Precision,
-        seed: int,
+        self, model: nn.Module, new_layers: Collection[str], settings: Finetune, precision: Precision, seed: int
     ) -> None:
         """New layers learn at ten times the rate. Biases learn at twice their layer's, with no weight decay."""
         self.model, self.settings, self.seed = model, settings, seed
@@ -32,14 +27,9 @@ class Sgd:
         for name, parameter in model.named_parameters():
             layer, _, kind = name.rpartition(".")
             multiple = (NEW_LAYER_RATE if layer in new_layers else 1) * (2 if kind == "bias" else 1)
-            groups.setdefault((multiple, 0.0 if kind == "bias" else settings.weight_decay), []).append(
-                parameter
-            )
+            groups.setdefault((multiple, 0.0 if kind == "bias" else settings.weight_decay), []).append(parameter)
         self.optimiser = torch.optim.SGD(
-            [
-                {"params": ps, "multiple": multiple, "weight_decay": decay}
-                for (multiple, decay), ps in groups.items()
-            ],
+            [{"params": ps, "multiple": multiple, "weight_decay": decay} for (multiple, decay), ps in groups.items()],
             momentum=settings.momentum,
             fused=True,
         )

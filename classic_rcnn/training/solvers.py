@@ -31,22 +31,14 @@ def fit_liblinear(rows: np.ndarray, targets: np.ndarray, start: Linear, settings
             max_iter=1000,
             random_state=seed % 2**32,
         )
-        with warnings.catch_warnings(
-            action="ignore", category=ConvergenceWarning
-        ):  # the original stops there too
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the original stops there too
             svms.append(svm.fit(rows[column != 0], column[column != 0]))
     weights = np.vstack([svm.coef_ for svm in svms], dtype=np.float32)
     return Linear(weights, np.concatenate([svm.intercept_ for svm in svms], dtype=np.float32))
 
 
 def fit_joint(
-    rows: np.ndarray,
-    targets: np.ndarray,
-    start: Linear,
-    settings: Svm,
-    seed: int,
-    steps: int = 60,
-    tol: float = 2e-3,
+    rows: np.ndarray, targets: np.ndarray, start: Linear, settings: Svm, seed: int, steps: int = 60, tol: float = 2e-3
 ) -> Linear:
     """The same objective with the hinge squared, for all columns at once, by conjugate gradients from ``start``.
 
@@ -72,9 +64,7 @@ def fit_joint(
             break
         pull *= y
         gradient = w - torch.hstack([pull @ x, BIAS_MULTIPLIER * pull.sum(dim=1, keepdim=True)])
-        carry = (
-            dot(gradient, gradient - previous) / (dot(previous, previous) + 1e-30)
-        ).relu()  # Polak-Ribiere
+        carry = (dot(gradient, gradient - previous) / (dot(previous, previous) + 1e-30)).relu()  # Polak-Ribiere
         direction, previous = carry * direction - gradient, gradient
         gain, length = y * scores(direction), torch.zeros_like(carry)
         for _ in range(3):  # Newton's method along the direction

@@ -76,17 +76,13 @@ class Caches:
         """Fill the places of rows that no class holds with rows from the end."""
         used = self.targets.any(axis=1)
         self.size = int(used.sum())
-        for hole, last in zip(
-            np.flatnonzero(~used), self.size + np.flatnonzero(used[self.size :]), strict=False
-        ):
+        for hole, last in zip(np.flatnonzero(~used), self.size + np.flatnonzero(used[self.size :]), strict=False):
             for column in (self._features, self._targets, self._origins):
                 column[hole] = column[last]
 
 
 class Miner:
-    def __init__(
-        self, positives: Iterable[Examples], count: int, svms: Linear, scale: float, settings: Svm, seed: int
-    ):
+    def __init__(self, positives: Iterable[Examples], count: int, svms: Linear, scale: float, settings: Svm, seed: int):
         """``positives`` hold ``count`` rows in all, and stay in the caches. ``svms`` are zeros of the right shape."""
         classes, width = svms.weights.shape
         self.svms, self.scale, self.settings, self.seed = svms, scale, settings, seed

@@ -37,9 +37,7 @@ class WindowSampler:
         threshold = recipe.finetune.positive_iou
         self.boxes = np.vstack(boxes)
         self.images = np.repeat(np.arange(len(boxes)), [len(windows) for windows in boxes])
-        self.labels = np.concatenate(
-            [window_labels(b, t, threshold) for b, t in zip(boxes, truths, strict=True)]
-        )
+        self.labels = np.concatenate([window_labels(b, t, threshold) for b, t in zip(boxes, truths, strict=True)])
         self._foreground = np.flatnonzero(self.labels >= 0)
         self._background = np.flatnonzero(self.labels == BACKGROUND)
         if len(self._background) == 0:
@@ -49,10 +47,7 @@ class WindowSampler:
         """The windows of a batch, and which to flip. They depend on the seed and the iteration alone."""
         rng, settings = np.random.default_rng([self.recipe.seed, iteration]), self.recipe.finetune
         windows = np.concatenate(
-            [
-                rng.choice(self._foreground, settings.foreground),
-                rng.choice(self._background, settings.background),
-            ]
+            [rng.choice(self._foreground, settings.foreground), rng.choice(self._background, settings.background)]
         )
         return windows, rng.random(len(windows)) < 0.5
 
@@ -60,9 +55,7 @@ class WindowSampler:
         self, iterations: range, images: Images, network: RegionNetwork, device: torch.device, workers: int
     ) -> Iterator[Batch]:
         """One batch for each iteration, on the device."""
-        on_card = (
-            device.type == "cuda" and 3 * images.sizes.prod(axis=1).sum() < torch.cuda.mem_get_info()[0] / 2
-        )
+        on_card = device.type == "cuda" and 3 * images.sizes.prod(axis=1).sum() < torch.cuda.mem_get_info()[0] / 2
         if on_card:
             warped = self.warp_on_device(iterations, images, network, device, workers)
         else:
@@ -80,9 +73,7 @@ class WindowSampler:
         size, per_batch = self.recipe.warp.size, len(self.draw(0)[0])
         count = max(_CHUNK_BYTES // (per_batch * size * size * 3), 1)
         for start in range(0, len(iterations), count):
-            windows = np.concatenate(
-                [self.draw(iteration)[0] for iteration in iterations[start : start + count]]
-            )
+            windows = np.concatenate([self.draw(iteration)[0] for iteration in iterations[start : start + count]])
             yield from torch.from_numpy(self._warp(windows, images, network, workers)).split(per_batch)
 
     def _warp(self, windows: np.ndarray, images: Images, network: RegionNetwork, workers: int) -> np.ndarray:

@@ -94,13 +94,9 @@ def main() -> None:
             peer = COCOeval(peer_truth, peer_truth.loadRes(str(results)), "bbox")
         contenders = {
             "pycocotools": lambda _: peer_figures(peer),
-            "classic_rcnn": lambda data: [
-                -1 if x is None else x for x in coco_metrics(data, detections).values()
-            ],
+            "classic_rcnn": lambda data: [-1 if x is None else x for x in coco_metrics(data, detections).values()],
         }
-        theirs, ours = (
-            t.results[0] for t in compare("COCO's figures", contenders, [dataset], ROUNDS).values()
-        )
+        theirs, ours = (t.results[0] for t in compare("COCO's figures", contenders, [dataset], ROUNDS).values())
         print(f"  largest difference: {np.abs(theirs - ours).max():.1e}")
 
 

@@ -74,8 +74,6 @@ def compare(
         line = f"  {name:<{width}}  {timing.seconds.mean() * 1000:10.1f} ms"
         if timing is not peer:
             low, high = np.percentile(peer.seconds / timing.seconds, [10, 90])
-            line += (
-                f"  {peer.seconds.sum() / timing.seconds.sum():6.2f} times as fast ({low:.2f} to {high:.2f})"
-            )
+            line += f"  {peer.seconds.sum() / timing.seconds.sum():6.2f} times as fast ({low:.2f} to {high:.2f})"
         print(line, flush=True)
     return timings

@@ -55,9 +55,7 @@ class Files:
             name,
             {
                 "images": [{"id": i, "file_name": n, "width": 100, "height": 80} for i, n in images.items()],
-                "categories": [
-                    {"id": i, "name": n, "supercategory": "things"} for i, n in categories.items()
-                ],
+                "categories": [{"id": i, "name": n, "supercategory": "things"} for i, n in categories.items()],
                 "annotations": [
                     {"id": 0, "image_id": image, "category_id": category, "bbox": [10, 20, 30, 40], **more}
                     for image, category, more in annotations

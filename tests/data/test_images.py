@@ -22,9 +22,7 @@ def test_exif_turns_as_pillow_does(files, orientation, suffix):
         np.testing.assert_array_equal(load_image(image), expected)
 
 
-@pytest.mark.parametrize(
-    ("mode", "suffix"), [("P", "png"), ("RGBA", "png"), ("CMYK", "jpg"), ("CMYK", "tif")]
-)
+@pytest.mark.parametrize(("mode", "suffix"), [("P", "png"), ("RGBA", "png"), ("CMYK", "jpg"), ("CMYK", "tif")])
 def test_modes_are_converted_by_colour(files, mode, suffix):
     path = files.path(f"a.{suffix}")
     Image.new("RGB", (8, 8), (204, 51, 0)).convert(mode).save(path)

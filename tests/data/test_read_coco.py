@@ -16,18 +16,13 @@ def test_ids_may_differ_between_splits(files, objects):
     assert collection.classes == train.classes == val.classes == ["cat", "dog"]
     assert (train.category_ids, val.category_ids) == ([3, 9], [2, 1])
     assert train[0].id == val[0].id == 0
-    assert objects(collection.dataset()) == {
-        "train/a.jpg": [("dog", *BOX)],
-        "valid/a.jpg": [("dog", *BOX)] * 2,
-    }
+    assert objects(collection.dataset()) == {"train/a.jpg": [("dog", *BOX)], "valid/a.jpg": [("dog", *BOX)] * 2}
     assert [sample.id for sample in collection.dataset()] == [0, 1]
 
 
 def test_crowds_areas_and_polygons_without_images(files):
     polygon = {"bbox": [], "segmentation": [[1, 2, 9, 2, 5, 8]]}
-    path = files.coco(
-        "x.json", {"a": "a.jpg"}, {1: "cat"}, [("a", 1, {"iscrowd": 1, "area": 7}), ("a", 1, polygon)]
-    )
+    path = files.coco("x.json", {"a": "a.jpg"}, {1: "cat"}, [("a", 1, {"iscrowd": 1, "area": 7}), ("a", 1, polygon)])
     [sample] = load_dataset(path, need_images=False)
     assert (sample.id, sample.width, sample.height) == ("a", 100, 80)
     assert sample.crowd.tolist() == sample.difficult.tolist() == [True, False]
@@ -39,9 +34,7 @@ def test_captions_and_keypoints_are_passed_over(files, objects):
     files.image("val2017/a.jpg")
     path = files.coco("annotations/instances_val2017.json", {1: "a.jpg"}, {1: "cat"}, [(1, 1, {})])
     files.coco("annotations/a_keypoints_val2017.json", {1: "a.jpg"}, {1: "person"}, [(1, 1, {})])
-    files.json(
-        "annotations/words.json", {"images": [{"id": 1}], "annotations": [{"image_id": 1, "caption": "x"}]}
-    )
+    files.json("annotations/words.json", {"images": [{"id": 1}], "annotations": [{"image_id": 1, "caption": "x"}]})
     for data in (files.root, path):
         assert objects(load_dataset(data, "val2017")) == {"val2017/a.jpg": [("cat", *BOX)]}
 

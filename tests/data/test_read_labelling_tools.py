@@ -7,9 +7,7 @@ from classic_rcnn.data.loading import load_dataset, read_collection
 def labelme(files, *shapes):
     files.image("a.jpg")
     keys = ("label", "shape_type", "points", "group_id")
-    files.json(
-        "a.json", {"imagePath": "..\\old.jpg", "shapes": [dict(zip(keys, s, strict=False)) for s in shapes]}
-    )
+    files.json("a.json", {"imagePath": "..\\old.jpg", "shapes": [dict(zip(keys, s, strict=False)) for s in shapes]})
     return read_collection(files.root)
 
 
@@ -62,7 +60,5 @@ def test_cvat_tracks(files, objects):
     for frame in range(3):
         files.image(f"frame_{frame:06}.PNG")
     box = '<box frame="{}" outside="{}" xtl="1" ytl="2" xbr="3" ybr="4"/>'
-    files.text(
-        "a.xml", f'<annotations><track label="car">{box.format(0, 0)}{box.format(1, 1)}</track></annotations>'
-    )
+    files.text("a.xml", f'<annotations><track label="car">{box.format(0, 0)}{box.format(1, 1)}</track></annotations>')
     assert list(objects(load_dataset(files.root)).values()) == [[("car", 1, 2, 3, 4)], [], []]

@@ -82,11 +82,7 @@ def test_split_lists(files):
     files.text("ImageSets/Main/cat_train.txt", "a  1\nb 1 -1\n")
     files.text("ImageSets/Main/cat_val.txt", "c -1\n")
     collection = read_collection(files.root)
-    assert {name: len(data) for name, data in collection.splits.items()} == {
-        "train": 2,
-        "val": 1,
-        "unlisted": 1,
-    }
+    assert {name: len(data) for name, data in collection.splits.items()} == {"train": 2, "val": 1, "unlisted": 1}
     assert "(gone)" in collection.problems[0]
 
 

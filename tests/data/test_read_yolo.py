@@ -31,9 +31,7 @@ def test_yaml_files_as_people_write_them(files, objects, config):
     assert collection.problems == []
 
 
-@pytest.mark.parametrize(
-    "names", [("classes.txt", "cat\ndog\n"), ("d.yaml", "train: images\nnames: [cat, dog]")]
-)
+@pytest.mark.parametrize("names", [("classes.txt", "cat\ndog\n"), ("d.yaml", "train: images\nnames: [cat, dog]")])
 def test_polygons_backgrounds_and_orphans(files, objects, names):
     files.text(*names)
     for stem in "abc":

@@ -72,9 +72,7 @@ def test_agreement_with_pycocotools(seed, make_dataset, found, tmp_path):
     images = [[random_object() for _ in range(count)] for count in rng.permutation([0, 1, 3, 6, 15])]
     dataset = make_dataset(*images, classes="abcd", ids=rng.permutation(5).tolist())
     counts = rng.permutation([0, 3, 10, 30, 260])
-    detections = [
-        found(*(random_detection(o) for _ in range(n))) for o, n in zip(images, counts, strict=True)
-    ]
+    detections = [found(*(random_detection(o) for _ in range(n))) for o, n in zip(images, counts, strict=True)]
     write_results(tmp_path / "results.json", [s.id for s in dataset], dataset.category_ids, detections)
 
     expected = pycocotools_figures(dataset, tmp_path / "results.json")
@@ -83,12 +81,7 @@ def test_agreement_with_pycocotools(seed, make_dataset, found, tmp_path):
 
 def test_a_size_band_without_objects_is_none(make_dataset, found):
     figures = coco_metrics(make_dataset([{"box": A}]), [found((A, 1))])
-    assert {name for name, x in figures.items() if x is None} == {
-        "APmedium",
-        "APlarge",
-        "ARmedium",
-        "ARlarge",
-    }
+    assert {name for name, x in figures.items() if x is None} == {"APmedium", "APlarge", "ARmedium", "ARlarge"}
     assert set(figures.values()) == {1, None}
 
 

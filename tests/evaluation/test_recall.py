@@ -13,13 +13,7 @@ def test_recall_and_mabo_by_hand(make_dataset):
         classes=["cat", "dog", "owl"],
     )
     quality = proposal_quality(dataset, [as_boxes([[0, 0, 10, 5]] + [NOWHERE] * 100 + [B]), as_boxes([])])
-    assert quality.pop("recall_at") == {
-        "100": 1 / 3,
-        "300": 2 / 3,
-        "500": 2 / 3,
-        "1000": 2 / 3,
-        "2000": 2 / 3,
-    }
+    assert quality.pop("recall_at") == {"100": 1 / 3, "300": 2 / 3, "500": 2 / 3, "1000": 2 / 3, "2000": 2 / 3}
     assert quality == pytest.approx({"images": 2, "boxes_per_image": 51, "recall": 2 / 3, "mabo": 0.625})
 
 

@@ -19,9 +19,7 @@ def test_reading_back_gives_the_same_numbers(tmp_path, make_dataset):
     rng = np.random.default_rng(0)
     dataset = make_dataset([], [], [], [], classes="abc", ids=["é 1", 5, "0002", 0])
     corners = [np.sort(10 ** rng.uniform(-4, 4, (n, 2, 2)), axis=1).reshape(n, 4) for n in (900, 0, 900, 0)]
-    written = [
-        Detections(c.astype(np.float32), rng.normal(size=len(c)), rng.integers(0, 3, len(c))) for c in corners
-    ]
+    written = [Detections(c.astype(np.float32), rng.normal(size=len(c)), rng.integers(0, 3, len(c))) for c in corners]
     write_results(tmp_path / "r.json", [s.id for s in dataset], dataset.category_ids, written)
     for before, after in zip(written, read_results(tmp_path / "r.json", dataset), strict=True):
         for field in ("boxes", "scores", "labels"):

@@ -54,9 +54,7 @@ def test_features_are_torchvisions_after_the_relu_with_dropout_off(scene, tmp_pa
 
 
 @pytest.mark.parametrize("backbone", ["alexnet", "resnet18", "mobilenetv3_small_100"])
-@pytest.mark.parametrize(
-    ("precision", "bound"), [("bf16", 0.05), pytest.param("int8", 0.2, marks=needs_int8)]
-)
+@pytest.mark.parametrize(("precision", "bound"), [("bf16", 0.05), pytest.param("int8", 0.2, marks=needs_int8)])
 def test_lower_precisions_stay_near_fp32(backbone, precision, bound, scene, random_weights):
     recipe = Recipe().override({"features.backbone": backbone, "warp.size": 67})
     network, _ = pretrained_network(recipe, random_weights(backbone))
@@ -93,19 +91,12 @@ def test_cuda_features_agree_with_the_cpus(precision, bound, scene, random_weigh
 
 @pytest.mark.parametrize(
     ("flags", "alexnet", "other"),
-    [
-        ({"avx2": True}, "int8", "fp32"),
-        ({"avx2": True, "avx512_bf16": True}, "int8", "bf16"),
-        ({}, "fp32", "fp32"),
-    ],
+    [({"avx2": True}, "int8", "fp32"), ({"avx2": True, "avx512_bf16": True}, "int8", "bf16"), ({}, "fp32", "fp32")],
 )
 def test_auto_precision_follows_the_instructions(flags, alexnet, other, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert [hardware.resolve_precision("auto", name, CPU) for name in ("alexnet", "resnet18")] == [
-        alexnet,
-        other,
-    ]
+    assert [hardware.resolve_precision("auto", name, CPU) for name in ("alexnet", "resnet18")] == [alexnet, other]
 
 
 def test_missing_layers_start_new_and_are_refused_without_finetuning(random_weights, capsys):

@@ -56,9 +56,7 @@ def test_no_antialiasing():
 def test_the_three_modes_on_a_wide_box():
     image = np.zeros_like(WHITE)
     image[75:125, 100:200] = 255
-    stretched, grown, padded = (
-        warp(image, [[100, 75, 200, 125]], mode=m, size=100, context=0)[0] for m in MODES
-    )
+    stretched, grown, padded = (warp(image, [[100, 75, 200, 125]], mode=m, size=100, context=0)[0] for m in MODES)
     assert (stretched == 255).all()
     assert (grown == image[50:150, 100:200]).all()
     assert (padded[25:75] == 255).all()

@@ -13,9 +13,7 @@ def test_a_fingerprint_tells_apart_what_differs():
     assert len({fingerprint("kind", value) for value in values}) == len(values)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + b"x" * 9, lambda b: bytes(4)]
-)
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + b"x" * 9, lambda b: bytes(4)])
 def test_a_damaged_entry_is_computed_again(damage, tmp_path):
     cache = Cache(tmp_path)
     cache.write("kind/a", KILOBYTE)

@@ -106,12 +106,7 @@ def test_a_large_image_is_searched_small_and_its_boxes_scaled_back(photo):
 
 @pytest.mark.parametrize(
     ("shape", "searched"),
-    [
-        ((500, 500), (500, 500)),
-        ((20, 2000), (20, 2000)),
-        ((500, 2000), (250, 1000)),
-        ((1, 80_000), (1, 4000)),
-    ],
+    [((500, 500), (500, 500)), ((20, 2000), (20, 2000)), ((500, 2000), (250, 1000)), ((1, 80_000), (1, 4000))],
 )
 def test_shrinking_goes_by_the_pixel_count(shape, searched):
     assert shrink(np.zeros((*shape, 3), np.uint8), 500).shape[:2] == searched

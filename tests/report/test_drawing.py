@@ -28,9 +28,7 @@ def test_no_detections_leave_the_image_as_it_is():
 def test_a_class_keeps_its_colour_whatever_its_rank():
     boxes = as_boxes([[10, 30, 60, 90], [110, 30, 160, 90]])
     for scores in ([0.9, 0.1], [0.1, 0.9]):
-        picture = draw_detections(
-            black(200, 100), Detections(boxes, np.array(scores), np.array([2, 0])), "abc"
-        )
+        picture = draw_detections(black(200, 100), Detections(boxes, np.array(scores), np.array([2, 0])), "abc")
         assert [tuple(picture[60, x]) for x in (10, 110)] == [class_colour(2), class_colour(0)]
 
 

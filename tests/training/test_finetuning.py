@@ -19,9 +19,7 @@ RECIPE = Recipe().override({"warp.size": 67, "warp.context": 5, "warp.fill": "bo
 @pytest.fixture(scope="module")
 def feed(make_blobs):
     patches = patches_of(make_blobs(20), RECIPE)
-    sampler = WindowSampler(
-        [selective_search(p.image()) for p in patches], [p.truth for p in patches], RECIPE
-    )
+    sampler = WindowSampler([selective_search(p.image()) for p in patches], [p.truth for p in patches], RECIPE)
     return sampler, Images(lambda index: patches[index].image(), np.array([p.view.size for p in patches]))
 
 
@@ -55,10 +53,7 @@ def test_the_new_layer_learns_ten_times_as_fast_and_biases_twice():
         groups = {names[p]: group for group in sgd.optimiser.param_groups for p in group["params"]}
         rates = {name: group["lr"] / drop for name, group in groups.items()}
         assert rates == pytest.approx({"0.weight": 0.001, "0.bias": 0.002, "2.weight": 0.01, "2.bias": 0.02})
-    assert {name for name, group in groups.items() if group["weight_decay"] == 0.0005} == {
-        "0.weight",
-        "2.weight",
-    }
+    assert {name for name, group in groups.items() if group["weight_decay"] == 0.0005} == {"0.weight", "2.weight"}
 
 
 def test_a_restored_loop_goes_on_exactly():
@@ -88,9 +83,7 @@ def test_training_sees_the_crops_that_detection_would_or_their_mirror_images(dev
     windows, flips = sampler.draw(5)
     assert targets.tolist() == (sampler.labels[windows] + 1).tolist()
     for crop, window, flip in zip(crops.cpu().numpy(), windows, flips, strict=True):
-        expected = warp_for(
-            network, images.read(sampler.images[window]), sampler.boxes[[window]], RECIPE.warp
-        )[0]
+        expected = warp_for(network, images.read(sampler.images[window]), sampler.boxes[[window]], RECIPE.warp)[0]
         difference = np.abs(crop.astype(int) - (expected[:, ::-1] if flip else expected))
         assert difference.max() <= (device.type == "cuda")
 
@@ -98,9 +91,7 @@ def test_training_sees_the_crops_that_detection_would_or_their_mirror_images(dev
 def test_the_feed_for_cards_gives_the_hosts_crops(feed, network):
     sampler, images = feed
     on_host = sampler.warp_on_host(range(2), images, network, 1)
-    for crops, expected in zip(
-        sampler.warp_on_device(range(2), images, network, CPU, 2), on_host, strict=True
-    ):
+    for crops, expected in zip(sampler.warp_on_device(range(2), images, network, CPU, 2), on_host, strict=True):
         assert (crops.int() - expected).abs().max() <= 1
 
 

@@ -1,14 +1,7 @@
 import numpy as np
 
 from classic_rcnn.boxes import as_boxes
-from classic_rcnn.training.matching import (
-    BACKGROUND,
-    IGNORED,
-    Truth,
-    regression_pairs,
-    svm_negatives,
-    window_labels,
-)
+from classic_rcnn.training.matching import BACKGROUND, IGNORED, Truth, regression_pairs, svm_negatives, window_labels
 
 NONE = as_boxes([]), np.zeros(0, int)
 TRUTH = Truth(as_boxes([[0, 0, 100, 100]]), np.array([1]), *NONE)

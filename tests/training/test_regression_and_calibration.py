@@ -8,10 +8,7 @@ from classic_rcnn.training.regression import fit_ridge
 @pytest.mark.parametrize("count", [12, 300])
 def test_ridge_equals_the_originals_whitened_solution(count):
     rng = np.random.default_rng(0)
-    pool5, offsets = (
-        rng.random((count, 40), np.float32),
-        rng.normal([0.1, 0, -0.2, 0], [1, 2, 3, 4], (count, 4)),
-    )
+    pool5, offsets = (rng.random((count, 40), np.float32), rng.normal([0.1, 0, -0.2, 0], [1, 2, 3, 4], (count, 4)))
     x, mean = np.column_stack([6 * pool5, np.ones(count)]), offsets.mean(axis=0)
     values, vectors = np.linalg.eigh(np.cov(offsets.T, bias=True))
     whiten = vectors @ np.diag((values + 0.001) ** -0.5) @ vectors.T

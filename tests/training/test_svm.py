@@ -34,19 +34,14 @@ def objective(weights, bias, rows, y, power):
     return weights @ weights / 2 + (bias / 10) ** 2 / 2 + 0.001 * (np.where(y > 0, 2, 1) * losses).sum()
 
 
-@pytest.mark.parametrize(
-    ("solver", "loss", "power"), [("liblinear", "hinge", 1), ("joint", "squared_hinge", 2)]
-)
+@pytest.mark.parametrize(("solver", "loss", "power"), [("liblinear", "hinge", 1), ("joint", "squared_hinge", 2)])
 def test_mining_reaches_the_objective_of_one_fit_on_all_negatives(images, solver, loss, power):
     miner = miner_for(images, solver=solver)
     assert any(miner.mine(images) == 0 for _ in range(8))
     rows, targets = 2.5 * np.vstack([e.features for e in images]), np.vstack([e.targets for e in images])
     assert miner.caches.size < len(rows) / 3
     for label in range(2):
-        y, options = (
-            targets[:, label],
-            {"class_weight": {1: 2, -1: 1}, "intercept_scaling": 10, "random_state": 0},
-        )
+        y, options = (targets[:, label], {"class_weight": {1: 2, -1: 1}, "intercept_scaling": 10, "random_state": 0})
         whole = LinearSVC(loss=loss, C=0.001, tol=1e-3, max_iter=100_000, **options).fit(rows, y)
         best = objective(whole.coef_[0], whole.intercept_[0], rows, y, power)
         mined = objective(miner.svms.weights[label], miner.svms.bias[label], rows, y, power)

@@ -53,11 +53,7 @@ def recognises(path: Path) -> bool:
 def find(folder: Folder) -> list[Path]:
     files = [path for path in folder.with_suffix(".json") if recognises(path)]
     if files:  # a split's file that a failed export left empty is refused, not overlooked
-        files += [
-            p
-            for p in folder.with_suffix(".json")
-            if parsing.is_blank(p) and folder.splits_of(p, by_name=True)
-        ]
+        files += [p for p in folder.with_suffix(".json") if parsing.is_blank(p) and folder.splits_of(p, by_name=True)]
     return [path for path in files if not _OTHER_TASKS.search(path.stem)] or files
 
 
@@ -105,14 +101,10 @@ def _records(content: _File, path: Path, folder: Folder, found: Annotations) -> 
     for item in content.annotations:
         owner = records.get(str(item.image_id))
         if owner is None:
-            found.fault(
-                "annotations of an image that their file does not list, left out", f"{place}: {item.image_id}"
-            )
+            found.fault("annotations of an image that their file does not list, left out", f"{place}: {item.image_id}")
             continue
         if item.category_id not in label_of:
-            raise RcnnError(
-                f"{path}: an object in {owner.image} has the unknown category_id {item.category_id}"
-            )
+            raise RcnnError(f"{path}: an object in {owner.image} has the unknown category_id {item.category_id}")
         label, corners = label_of[item.category_id], _corners(item, owner)
         owner.objects.append(RawObject(label, corners, bool(item.difficult), bool(item.iscrowd), item.area))
     if content.annotations and all(item.bbox and 0 < max(item.bbox) <= 1 for item in content.annotations):
@@ -125,14 +117,10 @@ def _corners(item: _Annotation, owner: Record) -> Corners:
         x, y, width, height = item.bbox
         return x, y, x + width, y + height
     if item.bbox:
-        raise RcnnError(
-            f"{owner.source}: a bbox in {owner.image} has {len(item.bbox)} numbers, not x y width height"
-        )
+        raise RcnnError(f"{owner.source}: a bbox in {owner.image} has {len(item.bbox)} numbers, not x y width height")
     try:
         polygons = msgspec.json.decode(item.segmentation, type=list[list[float]])
         values = [value for polygon in polygons for value in polygon]
         return enclosing(values[0::2], values[1::2])
     except (msgspec.DecodeError, ValueError):
-        raise RcnnError(
-            f"{owner.source}: an object in {owner.image} has neither a bbox nor a polygon"
-        ) from None
+        raise RcnnError(f"{owner.source}: an object in {owner.image} has neither a bbox nor a polygon") from None

@@ -18,9 +18,7 @@ _FRAME = re.compile(r"frame_(\d{6})", re.IGNORECASE)
 
 
 def recognises(path: Path) -> bool:
-    return parsing.begins_with(path, rb"<annotations[\s>]") and not parsing.begins_with(
-        path, rb"<annotation[\s>]"
-    )
+    return parsing.begins_with(path, rb"<annotations[\s>]") and not parsing.begins_with(path, rb"<annotation[\s>]")
 
 
 def find(folder: Folder) -> list[Path]:
@@ -55,12 +53,8 @@ def _splits(element: Element, path: Path, folder: Folder) -> list[str]:
 def _frames(root: Element, path: Path, folder: Folder, found: Annotations) -> list[Record]:
     """A record for each frame of a video. One that was exported but has no shapes is background."""
     if len({track.get("task_id") for track in root.iterfind("track")}) > 1:
-        raise RcnnError(
-            f"{path}: its tracks belong to several videos; export each task, or use 'CVAT for images'"
-        )
-    size = parsing.stated_size(
-        *(root.findtext(f"meta//original_size/{side}") for side in ("width", "height"))
-    )
+        raise RcnnError(f"{path}: its tracks belong to several videos; export each task, or use 'CVAT for images'")
+    size = parsing.stated_size(*(root.findtext(f"meta//original_size/{side}") for side in ("width", "height")))
     splits = _splits(root, path, folder)
     frames: dict[int, Record] = {}
 
@@ -68,9 +62,7 @@ def _frames(root: Element, path: Path, folder: Folder, found: Annotations) -> li
         return frames.setdefault(number, Record(path, f"frame_{number:06}", [], splits, size))
 
     for image in folder.images:
-        if (match := _FRAME.fullmatch(image.stem)) and (
-            folder.image_root or image.is_relative_to(path.parent)
-        ):
+        if (match := _FRAME.fullmatch(image.stem)) and (folder.image_root or image.is_relative_to(path.parent)):
             frame(int(match[1]))
     for track in root.iterfind("track"):
         for shape in track.iterfind("*[@frame]"):
@@ -95,8 +87,7 @@ def _corners(shape: Element, where: str) -> Corners:
 
     if shape.tag == "polygon":
         points = [
-            parsing.number(text, "a polygon's point", where)
-            for text in re.split("[,;]", shape.get("points", ""))
+            parsing.number(text, "a polygon's point", where) for text in re.split("[,;]", shape.get("points", ""))
         ]
         if len(points) % 2:
             raise RcnnError(f"{where}: a polygon's points are not pairs of x and y")

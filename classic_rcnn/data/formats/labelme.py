@@ -62,9 +62,7 @@ def _objects(shapes: list[_Shape], place: str, found: Annotations) -> list[RawOb
             found.fault("points and lines, skipped", place)
             continue
         item = RawObject(None if label == "__ignore__" else label, _corners(shape), bool(shape.difficult))
-        first = objects.setdefault(
-            index if shape.group_id is None else (label.casefold(), shape.group_id), item
-        )
+        first = objects.setdefault(index if shape.group_id is None else (label.casefold(), shape.group_id), item)
         both = first.corners + item.corners
         first.corners = enclosing(both[0::2], both[1::2])
     return list(objects.values())

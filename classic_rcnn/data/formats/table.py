@@ -49,9 +49,7 @@ def find(folder: Folder) -> list[Path]:
     """Tables with a column for a coordinate, and those beside them that are named after a split."""
     tables = folder.with_suffix(*SUFFIXES)
     homes = {path.parent for path in tables if recognises(path)}
-    return [
-        path for path in tables if recognises(path) or (path.parent in homes and names.split_in([path.stem]))
-    ]
+    return [path for path in tables if recognises(path) or (path.parent in homes and names.split_in([path.stem]))]
 
 
 def read(files: list[Path], folder: Folder) -> Annotations:
@@ -109,9 +107,7 @@ def _columns(header: list[str], path: Path) -> tuple[tuple[str, ...], dict[str, 
             for name in ("filename", "class", *layout):
                 if cells.count(cells[columns[name]]) > 1:
                     raise RcnnError(f"{path}: two columns are called {header[columns[name]]!r}")
-            if "w" in layout and columns["w"] == columns.get(
-                "width"
-            ):  # then it is the box's, not the image's
+            if "w" in layout and columns["w"] == columns.get("width"):  # then it is the box's, not the image's
                 del columns["width"]
             return layout, columns
     return (), {}
@@ -131,32 +127,22 @@ def _records(
         split = names.split_alias(row.get("split", ""))
         if (row["filename"], split) not in records:
             size = parsing.stated_size(row.get("width"), row.get("height"))
-            records[row["filename"], split] = Record(
-                path, row["filename"], [], [split] if split else file_splits, size
-            )
+            records[row["filename"], split] = Record(path, row["filename"], [], [split] if split else file_splits, size)
         if not any(row[name] for name in ("class", *layout)):
             continue  # a background image
         if not row["class"]:
             raise RcnnError(f"{where}: the class is missing")
-        values = [
-            parsing.number(row[n].replace(",", ".") if decimal_commas else row[n], n, where) for n in layout
-        ]
+        values = [parsing.number(row[n].replace(",", ".") if decimal_commas else row[n], n, where) for n in layout]
         if max(values) >= 2:
             pixels.append(line)
         elif any(value % 1 for value in values):
             fractions.append(line)
         difficult = parsing.flag(row.get("difficult"), "difficult", where)
-        records[row["filename"], split].objects.append(
-            RawObject(row["class"], _corners(layout, values), difficult)
-        )
+        records[row["filename"], split].objects.append(RawObject(row["class"], _corners(layout, values), difficult))
     if fractions and pixels:
-        raise RcnnError(
-            f"{path}: line {fractions[0]} has coordinates from 0 to 1, but line {pixels[0]} has pixels"
-        )
+        raise RcnnError(f"{path}: line {fractions[0]} has coordinates from 0 to 1, but line {pixels[0]} has pixels")
     if fractions:
-        found.notes.append(
-            f"The coordinates in {folder.name_of(path)} run from 0 to 1, and were scaled to pixels."
-        )
+        found.notes.append(f"The coordinates in {folder.name_of(path)} run from 0 to 1, and were scaled to pixels.")
         for record in records.values():
             record.relative = True
     if layout == _LAYOUTS[2]:

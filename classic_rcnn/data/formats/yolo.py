@@ -82,18 +82,14 @@ def _read_config(path: Path, folder: Folder, found: Annotations) -> None:
         if label is None:
             found.fault(_NO_LABEL_FILE, folder.name_of(image))
         objects = _objects(label, classes) if label else []
-        found.records.append(
-            Record(label or path, image.name, objects, own_splits, path=image, relative=True)
-        )
+        found.records.append(Record(label or path, image.name, objects, own_splits, path=image, relative=True))
 
 
 def _config_classes(config: Any, path: Path) -> Classes:
     listed = config.get("names") if isinstance(config, dict) else None
     if isinstance(listed, list):
         listed = {str(index): name for index, name in enumerate(listed)}
-    if not isinstance(listed, dict) or not all(
-        k.isdecimal() and isinstance(v, str) for k, v in listed.items()
-    ):
+    if not isinstance(listed, dict) or not all(k.isdecimal() and isinstance(v, str) for k, v in listed.items()):
         raise RcnnError(f"{path}: `names` must be a list of class names, or a map from numbers to names")
     return dict(sorted((int(key), name) for key, name in listed.items()))
 
@@ -127,10 +123,7 @@ def _nearby(entry: str, home: Path, base: str = "") -> Path | None:
     entry, base = entry.replace("\\", "/"), base.replace("\\", "/")
     parts = path_parts(f"{base}/{entry}")
     # Leading folders are dropped one by one, but never the last that names a split.
-    last = max(
-        (i for i, part in enumerate(parts) if names.split_alias(part) in names.STANDARD),
-        default=len(parts) - 1,
-    )
+    last = max((i for i, part in enumerate(parts) if names.split_alias(part) in names.STANDARD), default=len(parts) - 1)
     tails = [home.joinpath(*parts[start:]) for start in range(last + 1)]
     for place in [*tails[:1], home / base / entry, *tails[1:]]:
         if os.path.exists(place):  # noqa: PTH110 (Path.exists raises on names that cannot be paths)
@@ -149,11 +142,7 @@ def _labels_beside(images: list[Path], folder: Folder, found: Annotations) -> di
             for name in ("labels", "Labels")
             if parts[i].lower() in ("images", "jpegimages")
         ]
-        texts = [
-            path
-            for place in (home, home / "labels", *mirrors)
-            for path in sorted(place.glob("*.[tT][xX][tT]"))
-        ]
+        texts = [path for place in (home, home / "labels", *mirrors) for path in sorted(place.glob("*.[tT][xX][tT]"))]
         listings[home] = {image_stem(path.stem): path for path in texts if not path.name.startswith(".")}
     labels = {image: listings[image.parent].get(image_stem(image.name)) for image in images}
     for home, listing in listings.items():
@@ -164,13 +153,10 @@ def _labels_beside(images: list[Path], folder: Folder, found: Annotations) -> di
     return labels
 
 
-def _read_loose(
-    labels: list[Path], home: Path, classes: Classes | None, folder: Folder, found: Annotations
-) -> None:
+def _read_loose(labels: list[Path], home: Path, classes: Classes | None, folder: Folder, found: Annotations) -> None:
     """Read label files that no YAML file leads to. Folder names or ``train.txt`` lists give the splits."""
     classes_in = {
-        place: classes or _class_list(place, folder, found)
-        for place in dict.fromkeys(p.parent for p in labels)
+        place: classes or _class_list(place, folder, found) for place in dict.fromkeys(p.parent for p in labels)
     }
     listed: dict[str, set[str]] = defaultdict(set)
     for path in folder.with_suffix(".txt"):
@@ -181,9 +167,7 @@ def _read_loose(
     def splits_of(path: Path) -> list[str]:
         return folder.splits_of(path) or sorted(listed.get(image_stem(path.stem), []))
 
-    records = [
-        Record(p, p.stem, _objects(p, classes_in[p.parent]), splits_of(p), relative=True) for p in labels
-    ]
+    records = [Record(p, p.stem, _objects(p, classes_in[p.parent]), splits_of(p), relative=True) for p in labels]
     labelled = {image for record in records for image in folder.locate(record).paths}
     known = labelled | {record.path for record in found.records}
     for image in folder.images if labelled else []:
@@ -202,9 +186,7 @@ def _class_list(place: Path, folder: Folder, found: Annotations) -> Classes | No
             if path.is_file() and (listed := parsing.read_lines(path)):
                 found.classes += listed
                 return dict(enumerate(listed))
-    found.notes.append(
-        f"No YAML file or classes.txt names the classes in {place}, so their numbers are used."
-    )
+    found.notes.append(f"No YAML file or classes.txt names the classes in {place}, so their numbers are used.")
     return None
 
 
@@ -219,16 +201,12 @@ def _objects(path: Path, classes: Classes | None) -> list[RawObject]:
         if index % 1 or int(index) not in (classes or range(MAX_CLASSES)):
             raise RcnnError(f"{where}: there is no class {words[0]}; the class list is numbered from 0")
         if any(not -_SLACK <= value <= 1 + _SLACK for value in values):
-            raise RcnnError(
-                f"{where}: YOLO coordinates run from 0 to 1, but these look like pixels: {line[:60]}"
-            )
+            raise RcnnError(f"{where}: YOLO coordinates run from 0 to 1, but these look like pixels: {line[:60]}")
         if len(values) in (4, 5):  # a fifth number is a detector's confidence
             corners = around(*values[:4])
         elif len(values) >= 6 and len(values) % 2 == 0:
             corners = enclosing(values[0::2], values[1::2])
         else:
-            raise RcnnError(
-                f"{where}: {len(words)} numbers are neither `class x y width height` nor a polygon"
-            )
+            raise RcnnError(f"{where}: {len(words)} numbers are neither `class x y width height` nor a polygon")
         objects.append(RawObject(classes[int(index)] if classes else str(int(index)), corners))
     return objects

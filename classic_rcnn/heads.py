@@ -27,6 +27,10 @@ class Linear:
         return cls(arrays[f"{name}.weights"], arrays[f"{name}.bias"])
 
     @classmethod
+    def stack(cls, parts: list["Linear"]) -> "Linear":
+        return cls(np.vstack([part.weights for part in parts]), np.concatenate([part.bias for part in parts]))
+
+    @classmethod
     def zeros(cls, outputs: int, features: int) -> "Linear":
         return cls(np.zeros((outputs, features), np.float32), np.zeros(outputs, np.float32))
 

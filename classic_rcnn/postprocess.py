@@ -7,16 +7,25 @@ import numpy as np
 from classic_rcnn.boxes import clip, decode, sizes
 from classic_rcnn.detections import Detections
 from classic_rcnn.heads import Heads
-from classic_rcnn.settings import Nms
-from classic_rcnn.suppression import nms
+from classic_rcnn.settings import Nms, resolved
+from classic_rcnn.suppression import nms, vote
+
+_VOTE_TEMPERATURE = 0.2  # a box with a margin this much higher has e times the vote
 
 
 def candidates(boxes: np.ndarray, margins: np.ndarray, settings: Nms) -> tuple[Detections, np.ndarray]:
-    """Each class's best boxes, however low they score, with margins for scores; and the row that each came from."""
-    best = np.argsort(-margins, axis=0, kind="stable")[: settings.max_candidates]
-    labels, ranks = np.nonzero(-np.inf < np.take_along_axis(margins, best, axis=0).T)
+    """Each class's best boxes, with margins for scores; and the row that each came from."""
+    best = np.argsort(-margins, axis=0, kind="stable")[: resolved(settings.max_candidates)]
+    floor = -np.inf if settings.min_margin == "none" else settings.min_margin
+    labels, ranks = np.nonzero(floor < np.take_along_axis(margins, best, axis=0).T)
     rows = best[ranks, labels]
     return Detections(boxes[rows], margins[rows, labels].astype(np.float64), labels), rows
+
+
+def most_promising(boxes: np.ndarray, margins: np.ndarray, settings: Nms) -> tuple[Detections, np.ndarray]:
+    """As :func:`candidates`, but each box stands once, for its best class."""
+    rows = np.argsort(-margins.max(axis=1), kind="stable")[: resolved(settings.max_candidates)]
+    return Detections(boxes[rows], margins[rows].max(axis=1).astype(np.float64), margins[rows].argmax(axis=1)), rows
 
 
 def regress(found: Detections, rows: np.ndarray, pool5: np.ndarray, heads: Heads, size: tuple[int, int]) -> Detections:
@@ -35,5 +44,9 @@ def suppress(parts: Sequence[Detections], settings: Nms) -> Detections:
     survivors = []
     for label in np.unique(found.labels):
         own = found.select(found.labels == label)
-        survivors.append(own.select(nms(own.boxes, own.scores, settings.iou)))
+        kept = own.select(nms(own.boxes, own.scores, resolved(settings.iou)))
+        if settings.vote_iou < 1:
+            weights = np.exp(np.maximum((own.scores - own.scores.max()) / _VOTE_TEMPERATURE, -100))
+            kept = Detections(vote(kept.boxes, own.boxes, weights, settings.vote_iou), kept.scores, kept.labels)
+        survivors.append(kept)
     return Detections.concatenate(survivors)

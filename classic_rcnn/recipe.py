@@ -12,7 +12,7 @@ import msgspec
 
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.presets import PRESETS
-from classic_rcnn.settings import Count, Features, Finetune, Nms, Proposals, Regression, Settings, Svm, Warp
+from classic_rcnn.settings import Count, Features, Finetune, Nms, Pooling, Proposals, Regression, Settings, Svm, Warp
 
 
 class Recipe(Settings, frozen=True):
@@ -23,6 +23,7 @@ class Recipe(Settings, frozen=True):
     refinement: Literal["none", "ridge"] = "ridge"
     proposals: Proposals = Proposals()
     warp: Warp = Warp()
+    pooling: Pooling = Pooling()
     features: Features = Features()
     finetune: Finetune = Finetune()
     svm: Svm = Svm()
@@ -34,6 +35,16 @@ class Recipe(Settings, frozen=True):
             raise RcnnError(f"warp.context ({self.warp.context}) must be under half of warp.size")
         if self.classifier == "softmax" and (self.finetune.iterations == 0 or self.features.layer != "fc7"):
             raise RcnnError("classifier=softmax needs finetune.iterations over 0, and features.layer=fc7")
+        if self.svm.negative_iou > self.svm.positive_iou:
+            raise RcnnError(f"svm.negative_iou must not be over svm.positive_iou ({self.svm.positive_iou})")
+        if self.features.method == "warp":
+            if self.regression.rescore:
+                raise RcnnError("regression.rescore needs features.method=pool")
+        elif self.finetune.iterations or self.features.layer != "pool5" or self.features.precision == "int8":
+            raise RcnnError(
+                "features.method=pool reads a frozen backbone's map, so it needs finetune.iterations=0, "
+                "features.layer=pool5, and a features.precision other than int8"
+            )
 
     @classmethod
     def preset(cls, name: str = "paper", overrides: Mapping[str, Any] | None = None) -> "Recipe":

@@ -1,8 +1,10 @@
 """Each stage's settings, typed and range-checked. The defaults are the paper's; docs/settings.md explains them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
+
+from classic_rcnn.errors import RcnnError
 
 Auto = Literal["auto"]  #: left open: training derives the value from the data or the hardware
 Count = Annotated[int, Meta(ge=0)]
@@ -17,6 +19,16 @@ Layer = Literal["pool5", "fc6", "fc7"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 
 
+Number = TypeVar("Number", int, float)
+
+
+def resolved(value: Number | Auto) -> Number:
+    """A setting that may be ``auto``, where training must have derived it already."""
+    if isinstance(value, str):
+        raise RcnnError("this recipe has settings at auto, which are derived from labelled training images")
+    return value
+
+
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The base of every group of settings."""
 
@@ -24,8 +36,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Proposals(Settings, frozen=True):
     engine: Literal["opencv", "native"] = "opencv"
     mode: Literal["single", "fast", "quality"] = "fast"
-    limit: Count = 0  #: boxes kept an image; 0 keeps all
-    min_size: Count = 20  #: least side of a box, in pixels of the searched image
+    limit: Count | Auto = 0  #: boxes kept an image; 0 keeps all
+    min_size: Count | Auto = 20  #: least side of a box, in pixels of the searched image
     size: Annotated[int, Meta(ge=32)] = 500  #: larger images are searched at size x size pixels in all
 
 
@@ -36,7 +48,17 @@ class Warp(Settings, frozen=True):
     fill: WarpFill = "network-mean"
 
 
+class Pooling(Settings, frozen=True):
+    size: Annotated[int, Meta(ge=64, le=2048)] = 518  #: the longer side of a view, as the backbone sees it
+    zoom: Annotated[float, Meta(ge=0, le=8)] | Auto = 0.0  #: at which tiles are cut; 0 for none
+    overlap: Annotated[float, Meta(gt=0, le=0.75)] | Auto = 0.25  #: of neighbouring tiles, as a share of their side
+    grid: Annotated[int, Meta(ge=1, le=16)] = 4
+    context: Fraction = 0.1  #: the margin on each side, as a share of the box
+    channels: Size = 256  #: that PCA keeps
+
+
 class Features(Settings, frozen=True):
+    method: Literal["warp", "pool"] = "warp"  #: a pass of the network for each box, or one for the image
     backbone: str = "alexnet"
     weights: str = ""  #: a file to use in place of the backbone's published weights
     layer: Layer = "fc7"
@@ -56,6 +78,8 @@ class Finetune(Settings, frozen=True):
 
 class Svm(Settings, frozen=True):
     solver: Literal["liblinear", "joint"] = "liblinear"
+    positive_iou: Annotated[float, Meta(gt=0, le=1)] = 1.0  #: proposals are positives from here up; 1 for none
+    per_object: Size = 6  #: such proposals, at most
     negative_iou: Fraction = 0.3
     c: Positive = 0.001
     positive_weight: Positive = 2.0
@@ -66,9 +90,14 @@ class Svm(Settings, frozen=True):
 class Regression(Settings, frozen=True):
     min_iou: Annotated[float, Meta(ge=0, lt=1)] = 0.6
     penalty: Positive = 1000.0  #: lambda
+    shared: bool = False  #: fit one regressor to all classes, and each class's own to what that leaves
+    rescore: bool = False  #: describe the moved boxes anew, then score and regress those
+    per_object: Count = 0  #: pairs at most; 0 for all
     max_pairs: Size = 40_000  #: a regressor; more are sampled down, which bounds memory
 
 
 class Nms(Settings, frozen=True):
-    iou: Fraction = 0.3
-    max_candidates: Size = 100  #: a class and image, before NMS
+    iou: Fraction | Auto = 0.3
+    max_candidates: Size | Auto = 100  #: a class and image, before NMS
+    min_margin: Annotated[float, Meta(ge=-1e12, le=1e12)] | Literal["none"] = "none"  #: of a candidate
+    vote_iou: Fraction = 1.0  #: a survivor moves to the mean of the candidates that overlap it so much; 1 for none

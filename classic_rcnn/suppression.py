@@ -3,8 +3,6 @@
 import numpy as np
 from numba import njit
 
-from classic_rcnn.boxes import iou
-
 
 def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
     """The indices of the boxes that survive, best first; tied scores keep their given order.
@@ -12,25 +10,41 @@ def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
     A box goes when its IoU with a better survivor is over ``threshold``. Equality survives.
     """
     order = np.argsort(-scores, kind="stable")
-    return order[_survivors(np.ascontiguousarray(boxes[order].T, np.float64), threshold)]
+    return order[_survivors(boxes[order], threshold)]
 
 
+@njit(nogil=True, cache=True)
 def vote(kept: np.ndarray, boxes: np.ndarray, weights: np.ndarray, min_iou: float) -> np.ndarray:
-    """Move each kept box to the weighted mean of the ``boxes`` that overlap it by ``min_iou`` or more."""
-    votes = (iou(kept, boxes) >= min_iou) * weights
-    return (np.einsum("kn,nc->kc", votes, boxes) / votes.sum(axis=1, keepdims=True)).astype(np.float32)
+    """Move each kept box, one of ``boxes``, to the weighted mean of those that overlap it by ``min_iou`` or more."""
+    moved = np.empty_like(kept)
+    for k in range(len(kept)):
+        total, votes = np.zeros(4), 0.0
+        for n in range(len(boxes)):
+            if _iou(kept, k, boxes, n) >= min_iou:
+                total += weights[n] * boxes[n]
+                votes += weights[n]
+        moved[k] = total / votes
+    return moved
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def _survivors(corners: np.ndarray, threshold: float) -> np.ndarray:
-    x1, y1, x2, y2 = corners[0], corners[1], corners[2], corners[3]
-    areas = (x2 - x1) * (y2 - y1)
-    alive = np.ones(len(areas), np.bool_)
-    for i in range(len(areas)):
+@njit(nogil=True, cache=True)
+def _survivors(boxes: np.ndarray, threshold: float) -> np.ndarray:
+    alive = np.ones(len(boxes), np.bool_)
+    for i in range(len(boxes)):
         if alive[i]:
-            for j in range(i + 1, len(areas)):
-                width = max(min(x2[i], x2[j]) - max(x1[i], x1[j]), 0.0)
-                height = max(min(y2[i], y2[j]) - max(y1[i], y1[j]), 0.0)
-                shared = width * height
-                alive[j] &= not shared / (areas[i] + areas[j] - shared) > threshold
+            for j in range(i + 1, len(boxes)):
+                if alive[j] and _iou(boxes, i, boxes, j) > threshold:
+                    alive[j] = False
     return alive
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _iou(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
+    """One pair at a time, since a tiled image has too many candidates for a matrix of them all."""
+    width = np.float64(min(a[i, 2], b[j, 2])) - max(a[i, 0], b[j, 0])
+    height = np.float64(min(a[i, 3], b[j, 3])) - max(a[i, 1], b[j, 1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    first = (np.float64(a[i, 2]) - a[i, 0]) * (np.float64(a[i, 3]) - a[i, 1])
+    second = (np.float64(b[j, 2]) - b[j, 0]) * (np.float64(b[j, 3]) - b[j, 1])
+    return width * height / (first + second - width * height)

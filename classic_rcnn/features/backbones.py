@@ -9,6 +9,8 @@ from torch import nn
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.weights import timm_name
 
+_LAST_MAP = {"indices": 1, "norm": True, "intermediates_only": True}
+
 
 class Backbone(nn.Module):
     """RGB uint8 ``(N, H, W, 3)`` to a feature map ``(N, C, h, w)``. ``body`` has the published weights' keys."""
@@ -26,6 +28,9 @@ class Backbone(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(statistics["mean"]), persistent=False)
         self.register_buffer("deviation", 255 * torch.tensor(statistics["std"]), persistent=False)
         self.mean_colour: Sequence[int] = self.mean.round().int().tolist()
+        patch = getattr(getattr(self.body, "patch_embed", None), "patch_size", None)
+        self.stride: int = patch[0] if patch else 32
+        self.least_input: int = self.stride if patch else 64
 
     @property
     def chain(self) -> nn.Sequential | None:
@@ -33,11 +38,23 @@ class Backbone(nn.Module):
         return self.body.features if isinstance(self.body, nn.ModuleDict) else None
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        inputs = pixels.float().sub_(self.mean).div_(self.deviation).permute(0, 3, 1, 2)
-        inputs = inputs.to(next(self.body.parameters()).dtype)
         if self.chain is not None:
-            return self.chain(inputs)
-        return self.body.forward_intermediates(inputs, indices=1, norm=True, intermediates_only=True)[0]
+            return self.chain(self._normalised(pixels))
+        return self.body.forward_intermediates(self._normalised(pixels), **_LAST_MAP)[0]
+
+    def map_and_scene(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The map, and an ``(N, C)`` summary of each image: a transformer's class token, else the map's mean."""
+        if getattr(self.body, "cls_token", None) is None:
+            maps = self(pixels)
+            return maps, maps.mean(dim=(2, 3))
+        [(maps, tokens)] = self.body.forward_intermediates(
+            self._normalised(pixels), return_prefix_tokens=True, **_LAST_MAP
+        )
+        return maps, tokens[:, 0]
+
+    def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
+        inputs = pixels.float().sub_(self.mean).div_(self.deviation).permute(0, 3, 1, 2)
+        return inputs.to(next(self.body.parameters()).dtype)
 
     def load_pretrained(self, weights: Mapping[str, torch.Tensor]) -> list[str]:
         """Take every tensor that fits, and return the names of the layers that stay new."""

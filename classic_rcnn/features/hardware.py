@@ -3,7 +3,7 @@
 import torch
 
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.settings import Precision
+from classic_rcnn.settings import Features, Precision
 
 FLOAT_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -33,10 +33,15 @@ def best_float(device: torch.device) -> Precision:
     return next((half for half in halves if runs_well(half, device)), "fp32")
 
 
-def resolve_precision(asked: Precision, backbone: str, device: torch.device) -> Precision:
-    """What ``features.precision`` means here. ``auto`` takes int8 for AlexNet alone, where its cost is known."""
+def auto_takes_int8(features: Features) -> bool:
+    """Only for the warped AlexNet is int8 known to cost under half a point of mAP."""
+    return features.backbone == "alexnet" and features.method == "warp"
+
+
+def resolve_precision(asked: Precision, features: Features, device: torch.device) -> Precision:
+    """What ``features.precision`` means here."""
     if asked == "int8" and not runs_well(asked, device):
         raise RcnnError("features.precision=int8 needs the cpu device, and an x86 processor with AVX2")
     if asked != "auto":
         return asked
-    return "int8" if backbone == "alexnet" and runs_well("int8", device) else best_float(device)
+    return "int8" if auto_takes_int8(features) and runs_well("int8", device) else best_float(device)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from classic_rcnn.errors import RcnnError
 from classic_rcnn.features import int8, packing
 from classic_rcnn.features.device_warping import DeviceImages
 from classic_rcnn.features.hardware import FLOAT_TYPES
@@ -39,6 +40,9 @@ class WarpedRegions:
 
 
 class WarpedExtractor:
+    #: What :meth:`encode` gives holds for the boxes that it was given, and no others.
+    per_box = True
+
     def __init__(self, network: RegionNetwork, ranges: int8.Ranges, recipe: Recipe, device: torch.device) -> None:
         """``network`` stays as it is, in float: inference runs on a copy. Only int8 needs ``ranges``."""
         self.network, self.ranges, self.settings, self.device = network, ranges, recipe.warp, device
@@ -64,6 +68,8 @@ class WarpedExtractor:
     def from_state(
         cls, description: dict[str, Any], arrays: Arrays, recipe: Recipe, device: torch.device
     ) -> "WarpedExtractor":
+        if recipe.features.precision == "int8" and not description["ranges"]:
+            raise RcnnError("this model has no int8 ranges; train it with features.precision=int8")
         return cls(RegionNetwork.from_arrays(arrays, recipe), description["ranges"], recipe, device)
 
     def encode(self, image: np.ndarray, boxes: np.ndarray) -> Arrays:
@@ -81,7 +87,7 @@ class WarpedExtractor:
 
         return packing.concatenate(list(stream(encode_batch, batches, torch.get_num_threads())))
 
-    def regions(self, encoded: Arrays, boxes: np.ndarray) -> WarpedRegions:
+    def regions(self, encoded: Arrays, boxes: np.ndarray, size: tuple[int, int]) -> WarpedRegions:
         return WarpedRegions(boxes, encoded, self.pool5_width)
 
     def top(self, pool5: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from classic_rcnn.recipe import Recipe
 from classic_rcnn.threads import stream
 from classic_rcnn.training import scaling
 from classic_rcnn.training.calibration import choose_threshold, fit_calibration
-from classic_rcnn.training.matching import regression_pairs, svm_negatives
+from classic_rcnn.training.matching import regression_pairs, svm_negatives, svm_positives, thinned
 from classic_rcnn.training.regression import fit_ridge
 from classic_rcnn.training.svm import Examples, Miner
 
@@ -53,9 +53,10 @@ class HeadStages:
     def svms(self, scale: float) -> Arrays:
         """The SVMs; the same without each fold of the images, for calibration; and the hardest negatives."""
         numbers, settings = range(len(self.patches)), self.recipe.svm
-        count = sum(len(patch.truth.boxes) for patch in self.patches)
+        chosen = self._chosen_positives()
+        count = sum(len(which) for which, _ in chosen)
         start = Linear.zeros(len(self.classes), self.store.extractor.top_width)
-        positives = self.machine.stream(self._positives, numbers, "positives")
+        positives = self.machine.stream(lambda number: self._examples(number, *chosen[number]), numbers, "positives")
         miner = Miner(positives, count, start, scale, settings, self.recipe.seed)
         for _ in range(settings.passes):
             if miner.mine(self.machine.stream(self._negatives, numbers, "mining")) == 0:
@@ -63,10 +64,23 @@ class HeadStages:
         folded = miner.without_folds(self._folds(), FOLDS).arrays("folds")
         return miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
 
-    def _positives(self, number: int) -> Examples:
-        labels = self.patches[number].truth.labels
-        targets = (labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
-        return self._examples(number, np.arange(len(labels)), targets)
+    def _chosen_positives(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each patch's positives, as box numbers and targets. Where memory is short, an object brings fewer."""
+        settings, objects = self.recipe.svm, sum(len(patch.truth.boxes) for patch in self.patches)
+        per_object = min(
+            settings.per_object, int(settings.memory_gb * 1e9 / (4 * self.store.extractor.top_width * objects)) - 1
+        )
+
+        def positives(patch: Patch) -> tuple[np.ndarray, np.ndarray]:
+            truth, boxes = patch.truth, self.store.boxes(patch)
+            near, owners = svm_positives(
+                boxes, truth, settings.positive_iou if per_object > 0 else 1, max(per_object, 1)
+            )
+            labels = np.append(truth.labels, truth.labels[owners])
+            which = np.append(np.arange(len(truth.boxes)), len(truth.boxes) + near)
+            return which, (labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
+
+        return self.machine.map(positives, self.patches, "matching")
 
     def _negatives(self, number: int) -> Examples:
         patch = self.patches[number]
@@ -84,19 +98,26 @@ class HeadStages:
 
         def pairs(number: int) -> tuple[np.ndarray, ...]:
             boxes, truth = self.store.training_boxes(self.patches[number]), self.patches[number].truth
-            near, objects = regression_pairs(boxes, truth, settings.min_iou)
+            near, objects = thinned(*regression_pairs(boxes, truth, settings.min_iou), settings.per_object)
             return (np.full(len(near), number), near, truth.labels[objects], encode(boxes[near], truth.boxes[objects]))
 
         found = self.machine.map(pairs, range(len(self.patches)), "pairing")
         owners, boxes, labels, offsets = map(np.concatenate, zip(*found, strict=True))
-        regressors = Linear.zeros(4 * len(self.classes), width)
-        for label in track(np.unique(labels), len(np.unique(labels)), "regression"):
-            own = np.flatnonzero(labels == label)
-            own = own[self._sample(len(own), settings.max_pairs)]
-            fitted = fit_ridge(self._design(owners[own], boxes[own]), offsets[own], scale, settings.penalty)
-            regressors.weights[4 * label : 4 * label + 4] = fitted.weights
-            regressors.bias[4 * label : 4 * label + 4] = fitted.bias
-        return regressors.arrays("regressors")
+
+        def fit(pairs: np.ndarray, base: Linear) -> Linear:
+            pairs = pairs[self._sample(len(pairs), settings.max_pairs)]
+            return fit_ridge(self._design(owners[pairs], boxes[pairs]), offsets[pairs], base, scale, settings.penalty)
+
+        base, present = Linear.zeros(4, width), np.unique(labels)
+        if settings.shared:
+            base = fit(np.arange(len(labels)), base)
+        own = {}
+        if len(present) > settings.shared:  # a lone class has nothing to add to the shared regressor
+            own = {
+                label: fit(np.flatnonzero(labels == label), base)
+                for label in track(present, len(present), "regression")
+            }
+        return Linear.stack([own.get(label, base) for label in range(len(self.classes))]).arrays("regressors")
 
     def _design(self, owners: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         design = np.ones((len(boxes), self.store.extractor.pool5_width + 1), np.float32)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from classic_rcnn.boxes import area, clip, sizes
 from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.features.views import View, views_of
 from classic_rcnn.pipeline.cache import Cache, fingerprint
@@ -19,6 +20,7 @@ from classic_rcnn.training.matching import Truth
 Result = TypeVar("Result")
 
 PROPOSALS_VERSION = 1
+_LEAST_VISIBLE = 0.5
 
 _last_read = threading.local()  # a worker takes several steps, or several views, on one image before the next
 
@@ -41,8 +43,13 @@ class Patch:
 
     @cached_property
     def truth(self) -> Truth:
-        boxes, labels, crowd = self.sample.boxes, self.sample.labels, self.sample.crowd
-        return Truth(boxes[~crowd], labels[~crowd], boxes[crowd], labels[crowd])
+        """In the view's pixels. Slivers of objects, and those that are left to other views, are ignored."""
+        whole, labels = self.sample.boxes, self.sample.labels
+        boxes = clip(whole - self.view.origin, *self.view.size)
+        clear = (area(boxes) >= _LEAST_VISIBLE * area(whole)) & (sizes(whole).max(axis=1) >= self.view.least_side)
+        objects = clear & ~self.sample.crowd
+        ignored = ~objects & (area(boxes) > 0)
+        return Truth(boxes[objects], labels[objects], boxes[ignored], labels[ignored])
 
 
 def patches_of(data: Dataset, recipe: Recipe) -> list[Patch]:

@@ -16,6 +16,7 @@ from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.patches import by_image, patches_of, proposals_of
 from classic_rcnn.pipeline.source import Source, require_readable
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.training.open_settings import derive
 
 _ANNOTATION_SUFFIXES = {".xml", ".json", ".yaml", ".yml", ".csv", ".tsv", ".txt"}
 
@@ -36,8 +37,12 @@ def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
 def propose(data: Dataset, recipe: Recipe, machine: Machine) -> list[np.ndarray]:
     """Each image's boxes, best first."""
     require_readable(data)
+    if not all(sample.crowd.all() for sample in data):
+        recipe = recipe.override(derive(data, recipe))
     patches = patches_of(data, recipe)
-    found = machine.map(lambda patch: proposals_of(patch, recipe, machine.cache), patches, "proposals")
+    found = machine.map(
+        lambda patch: proposals_of(patch, recipe, machine.cache) + patch.view.origin, patches, "proposals"
+    )
     return [np.vstack(views) for _, views in by_image(patches, found)]
 
 

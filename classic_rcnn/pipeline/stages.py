@@ -1,8 +1,8 @@
 """Training as a chain of stages. Each result is cached under a fingerprint of all that it depends on."""
 
-import hashlib
 import shutil
 import time
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -13,62 +13,65 @@ from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.hardware import resolve_precision
-from classic_rcnn.features.network import RegionNetwork
-from classic_rcnn.features.warped import WarpedExtractor
-from classic_rcnn.features.weights import find_weights
 from classic_rcnn.heads import Heads, Linear
-from classic_rcnn.pipeline import network_stage
 from classic_rcnn.pipeline.cache import Arrays, fingerprint
 from classic_rcnn.pipeline.head_stages import HeadStages
 from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.map_stage import MapStage
+from classic_rcnn.pipeline.network_stage import CHECKPOINT, NetworkStage
 from classic_rcnn.pipeline.patches import PROPOSALS_VERSION, Patch, by_image, patches_of, proposals_of
 from classic_rcnn.pipeline.progress import duration, file_size, say
 from classic_rcnn.pipeline.regions import RegionStore
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.training.open_settings import derive
 
 #: Raise a stage's version when its code gives another result, so that what was cached is not used.
-VERSIONS = {"finetuning": 1, "features": 1, "svms": 1, "regression": 1, "calibration": 1, "evaluation": 1}
+VERSIONS = {"features": 1, "svms": 1, "regression": 1, "calibration": 1, "evaluation": 1}
 
 
 class Stages:
     """Ask for any stage's result. What is cached is read; what is not is computed, after all that it needs."""
 
     def __init__(self, data: Dataset, recipe: Recipe, machine: Machine) -> None:
-        precision = resolve_precision(recipe.features.precision, recipe.features.backbone, machine.device)
-        self.recipe = recipe.override({"features.precision": precision})
+        if all(sample.crowd.all() for sample in data):
+            raise RcnnError("the training images have no boxes")
+        self.derived = derive(data, recipe)
+        precision = resolve_precision(recipe.features.precision, recipe.features, machine.device)
+        self.recipe = recipe = recipe.override(self.derived | {"features.precision": precision})
         self.data, self.machine = data, machine
-        self.patches = patches_of(data, self.recipe)
-        self.weights = find_weights(self.recipe.features)
-        with self.weights.open("rb") as file:
-            self.weights_digest = hashlib.file_digest(file, "sha256").hexdigest()
-        self.keys = self._fingerprints()
+        self.patches = patches = patches_of(data, recipe)
         self.seconds: dict[str, float] = {}  #: what each stage took when it was computed
         self._results: dict[str, Arrays] = {}
 
-    def _fingerprints(self) -> dict[str, str]:
-        """What each stage depends on."""
-        recipe, device, keys = self.recipe, self.machine.device, {}
-        labels = fingerprint("labels", len(self.data.classes), [patch.truth for patch in self.patches])
+        #: The recipe's stages in order, each with a fingerprint of all that it depends on.
+        self.keys: dict[str, str] = {}
+        self._computations: dict[str, Callable[[], Arrays]] = {}
+        contents = [patch.content for patch in patches]
+        boxes = fingerprint("proposals", PROPOSALS_VERSION, contents, recipe.proposals, recipe.seed)
+        self._add("proposals", boxes, self._proposals)
+        windows = fingerprint("windows", boxes, len(data.classes), [patch.truth for patch in patches])
+        self.network: NetworkStage | MapStage
+        if recipe.features.method == "warp":
+            self.network = NetworkStage(patches, recipe, machine, len(data.classes), windows)
+        else:
+            self.network = MapStage(patches, recipe, machine)
+        if self.network.key:
+            self._add(self.network.name, self.network.key, self.network.compute)
 
-        def depends(stage: str, *inputs: object) -> str:
-            keys[stage] = fingerprint(stage, VERSIONS.get(stage, PROPOSALS_VERSION), *inputs)
-            return keys[stage]
+        def add(stage: str, compute: Callable[[], Arrays], *inputs: object) -> None:
+            self._add(stage, fingerprint(stage, VERSIONS[stage], self.network.rows_key, windows, *inputs), compute)
 
-        boxes = depends("proposals", [patch.content for patch in self.patches], recipe.proposals, recipe.seed)
-        network: object = (recipe.features.backbone, self.weights_digest)
-        if recipe.finetune.iterations:
-            arithmetic = (network_stage.training_precision(recipe, device), device.type)
-            network = depends("finetuning", network, boxes, labels, recipe.warp, recipe.finetune, arithmetic)
-        self._network_key = (VERSIONS["features"], network, recipe.warp, recipe.features.precision, device.type)
-        features = depends("features", self._network_key, boxes, labels, recipe.features.layer)
+        add("features", self._features, recipe.features.layer)
         if recipe.classifier == "svm":
-            depends("svms", features, recipe.svm)
+            add("svms", self._svms, self.keys["features"], recipe.svm)
         if recipe.refinement == "ridge":
-            depends("regression", self._network_key, boxes, labels, recipe.regression)
+            add("regression", self._regression, recipe.regression)
         if recipe.classifier == "svm":
-            judged = [sample.difficult for sample in self.data]
-            depends("calibration", keys["svms"], keys.get("regression"), recipe.nms, judged)
-        return keys
+            judged = [(sample.boxes, sample.difficult) for sample in data]
+            add("calibration", self._calibration, self.keys["svms"], self.keys.get("regression"), recipe.nms, judged)
+
+    def _add(self, stage: str, key: str, compute: Callable[[], Arrays]) -> None:
+        self.keys[stage], self._computations[stage] = key, compute
 
     def result(self, stage: str) -> Arrays:
         """The result of one of the stages in ``keys``, after those before it."""
@@ -83,10 +86,10 @@ class Stages:
         cache, key, started = self.machine.cache, self.keys[stage], time.perf_counter()
         cache.pinned.add(key)
         if (arrays := cache.read(key)) is None:
-            arrays = getattr(self, f"_{stage}")()
+            arrays = self._computations[stage]()
             arrays["seconds"] = np.array(time.perf_counter() - started)
             cache.write(key, arrays)
-            cache.remove(f"{key}-checkpoint")
+            cache.remove(key + CHECKPOINT)
             say(f"{stage}: done in {duration(float(arrays['seconds']))}")
         else:
             say(f"{stage}: cached")
@@ -96,11 +99,6 @@ class Stages:
     def _proposals(self) -> Arrays:
         counts = self.machine.map(lambda patch: len(self.proposals_of(patch)), self.patches, "proposals")
         return {"counts": np.array(counts)}
-
-    def _finetuning(self) -> Arrays:
-        checkpoint, classes = f"{self.keys['finetuning']}-checkpoint", len(self.data.classes)
-        self.machine.cache.pinned.add(checkpoint)
-        return network_stage.finetune(self._pretrained, self.patches, classes, self.recipe, self.machine, checkpoint)
 
     def _features(self) -> Arrays:
         store = self.store
@@ -147,7 +145,7 @@ class Stages:
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         """What ``detector.detect`` finds in each image, by way of the cache if their features fit in it."""
         store, patches = self.store, patches_of(data, self.recipe)
-        keep = self._disk_needed(len(self.patches) + len(patches), store.extractor.pool5_width) < store.cache.limit
+        keep = (len(self.patches) + len(patches)) * self.network.bytes_a_patch() < store.cache.limit
         parts = self.machine.stream(
             lambda patch: detector.candidates(store.proposals(patch, keep), patch.view), patches, "detection"
         )
@@ -155,44 +153,27 @@ class Stages:
 
     def check_before_starting(self, test_images: int = 0) -> None:
         """Raise what can be known before slow work, and say what the run will need."""
-        counts = np.bincount(np.concatenate([p.truth.labels for p in self.patches]), minlength=len(self.data.classes))
-        if not counts.any():
-            raise RcnnError("the training images have no boxes")
-        if missing := [name for name, count in zip(self.data.classes, counts, strict=True) if not count]:
+        labels, classes = np.concatenate([patch.truth.labels for patch in self.patches]), self.data.classes
+        if missing := [name for label, name in enumerate(classes) if label not in labels]:
             say(f"Classes with no training boxes, which will never be detected: {listed(missing)}.")
-        cache = self.machine.cache
-        say(f"Computing on {self.machine.device} in {self.recipe.features.precision}, with {self.machine.jobs} jobs.")
+        if self.derived:
+            say("Chosen from the training boxes: " + ", ".join(f"{k}={v}" for k, v in self.derived.items()) + ".")
+        if len(self.patches) > len(self.data):
+            say(f"The objects are small, so the images are cut into {len(self.patches) - len(self.data):,} tiles.")
+        machine, cache = self.machine, self.machine.cache
+        say(f"Computing on {machine.device} in {self.recipe.features.precision}, {machine.jobs} images at a time.")
         if not cache.has(self.keys["features"]):
+            needed = len(self.patches) * (1 + test_images / len(self.data)) * self.network.bytes_a_patch()
             cache.folder.mkdir(parents=True, exist_ok=True)
-            count = len(self.patches) * (1 + test_images / len(self.data))
-            needed, free = (
-                self._disk_needed(count, self._pretrained[0].pool5_width),
-                shutil.disk_usage(cache.folder).free,
-            )
-            say(f"Features need up to {file_size(needed)} in {cache.folder}; {file_size(free)} is free.")
+            free = shutil.disk_usage(cache.folder).free
+            say(f"Features need about {file_size(needed)} in {cache.folder}; {file_size(free)} is free.")
             if needed > cache.limit:
-                say(f"That is past the cache's {file_size(cache.limit)}, which slows training: raise RCNN_CACHE_GB.")
-
-    def _disk_needed(self, patches: float, width: int) -> float:
-        typical = {"single": 400, "fast": 2200, "quality": 10_000}[self.recipe.proposals.mode]
-        return patches * min(self.recipe.proposals.limit or typical, typical) * width * 0.55
-
-    @cached_property
-    def _pretrained(self) -> tuple[RegionNetwork, list[str]]:
-        return network_stage.pretrained_network(self.recipe, self.weights)
+                say(f"That is past the cache's {file_size(cache.limit)}, which can slow training: see RCNN_CACHE_GB.")
 
     @cached_property
     def store(self) -> RegionStore:
-        """Features from the finished network."""
-        recipe, machine = self.recipe, self.machine
-        tuned = "finetuning" in self.keys
-        network = RegionNetwork.from_arrays(self.result("finetuning"), recipe) if tuned else self._pretrained[0]
-        in_int8 = recipe.features.precision == "int8"
-        # AlexNet gets its ranges in any case: the model may be opened on a machine that runs it in int8.
-        needs_ranges = in_int8 or recipe.features.backbone == "alexnet"
-        ranges = network_stage.int8_ranges(network, self.patches, recipe, machine) if needs_ranges else {}
-        key = fingerprint("extractor", self._network_key, ranges if in_int8 else None)
-        return RegionStore(WarpedExtractor(network, ranges, recipe, machine.device), key, recipe, machine.cache)
+        """Region features from the finished network."""
+        return self.network.store(self.result(self.network.name) if self.network.key else {})
 
     @property
     def _heads(self) -> HeadStages:

@@ -4,6 +4,7 @@ import numpy as np
 
 from classic_rcnn.proposals.search import selective_search
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.settings import resolved
 
 
 def search_options(recipe: Recipe) -> dict:
@@ -18,4 +19,4 @@ def search(image: np.ndarray, recipe: Recipe) -> np.ndarray:
 
 def choose(found: np.ndarray, recipe: Recipe) -> np.ndarray:
     """The boxes that go on to be scored, best first."""
-    return found[: recipe.proposals.limit or None]
+    return found[: resolved(recipe.proposals.limit) or None]

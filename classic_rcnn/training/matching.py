@@ -54,5 +54,23 @@ def regression_pairs(boxes: np.ndarray, truth: Truth, min_iou: float) -> tuple[n
     return near, index[near]
 
 
+def svm_positives(
+    boxes: np.ndarray, truth: Truth, positive_iou: float, per_object: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Beyond the paper, whose only positives are the objects: proposals from ``positive_iou`` up, and their objects."""
+    index, overlap = best_match(boxes, truth.boxes)
+    near = np.flatnonzero((overlap >= positive_iou) & (positive_iou < 1))
+    return thinned(near, index[near], per_object)
+
+
+def thinned(rows: np.ndarray, objects: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most so many of each object's rows, evenly spread, so that large objects do not crowd out small; 0 for all."""
+    keep = np.full(len(rows), most == 0)
+    for number in np.unique(objects):
+        own = np.flatnonzero(objects == number)
+        keep[own[((np.arange(most) + 0.5) * len(own) / max(most, 1)).astype(int)]] = True
+    return rows[keep], objects[keep]
+
+
 def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
     return (intersection(boxes, regions) > _INSIDE * area(boxes)[:, None]).any(axis=1)

@@ -11,6 +11,7 @@ from classic_rcnn.features.network import RegionNetwork, seeded
 from classic_rcnn.features.warped import WarpedExtractor
 from classic_rcnn.features.weights import read_weights
 from classic_rcnn.pipeline.network_stage import pretrained_network
+from classic_rcnn.settings import Features
 from classic_rcnn.threads import torch_threads
 
 CPU = torch.device("cpu")
@@ -21,7 +22,7 @@ def features(network, image, boxes, precision, size, device=CPU):
     recipe = Recipe().override({"warp.size": size, "features.precision": precision})
     ranges = int8.calibrate(network.eval().backbone, [torch.from_numpy(warp(image, boxes, size=size))])
     extractor = WarpedExtractor(network.train(), ranges, recipe, device)
-    pool5 = extractor.regions(extractor.encode(image, boxes), boxes).pool5(np.arange(len(boxes)))
+    pool5 = extractor.regions(extractor.encode(image, boxes), boxes, image.shape[1::-1]).pool5(np.arange(len(boxes)))
     return pool5, extractor.top(pool5)
 
 
@@ -96,7 +97,10 @@ def test_cuda_features_agree_with_the_cpus(precision, bound, scene, random_weigh
 def test_auto_precision_follows_the_instructions(flags, alexnet, other, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert [hardware.resolve_precision("auto", name, CPU) for name in ("alexnet", "resnet18")] == [alexnet, other]
+    assert [hardware.resolve_precision("auto", Features(backbone=name), CPU) for name in ("alexnet", "resnet18")] == [
+        alexnet,
+        other,
+    ]
 
 
 def test_missing_layers_start_new_and_are_refused_without_finetuning(random_weights, capsys):

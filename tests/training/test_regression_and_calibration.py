@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from classic_rcnn.heads import Linear
 from classic_rcnn.training.calibration import choose_threshold, fit_calibration
 from classic_rcnn.training.regression import fit_ridge
 
@@ -14,7 +15,7 @@ def test_ridge_equals_the_originals_whitened_solution(count):
     whiten = vectors @ np.diag((values + 0.001) ** -0.5) @ vectors.T
     beta = np.linalg.solve(x.T @ x + 1000 * np.eye(41), x.T @ (offsets - mean) @ whiten)
 
-    fitted = fit_ridge(np.pad(pool5, ((0, 0), (0, 1))), offsets.astype(np.float32), 6, 1000)
+    fitted = fit_ridge(np.pad(pool5, ((0, 0), (0, 1))), offsets.astype(np.float32), Linear.zeros(4, 40), 6, 1000)
     np.testing.assert_allclose(fitted(pool5), x @ beta @ np.linalg.inv(whiten) + mean, atol=1e-3)
 
 

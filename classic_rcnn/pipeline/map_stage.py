@@ -1,0 +1,57 @@
+"""The frozen backbone's stage: one map for each view of each image, and the PCA of those maps."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from classic_rcnn.features.pooled import FrozenBackbone, PooledExtractor, Projection
+from classic_rcnn.features.weights import digest_of, find_weights
+from classic_rcnn.pipeline.cache import Arrays, fingerprint
+from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.patches import Patch
+from classic_rcnn.pipeline.regions import RegionStore, features_key
+from classic_rcnn.recipe import Recipe
+from classic_rcnn.training.projection import fit_projection
+
+VERSION = 1
+_PCA_CELLS = 40_000
+
+
+class MapStage:
+    name = "maps"
+
+    def __init__(self, patches: Sequence[Patch], recipe: Recipe, machine: Machine) -> None:
+        self.patches, self.recipe, self.machine = patches, recipe, machine
+        features, digest = recipe.features, digest_of(find_weights(recipe.features))
+        arithmetic = (features.precision, machine.device.type)
+        self._map_key = fingerprint("map", VERSION, features.backbone, digest, recipe.pooling.size, arithmetic)
+        #: Of this stage's result, and of the rows that the later stages read.
+        self.key = fingerprint(
+            self.name, self._map_key, [p.content for p in patches], recipe.pooling.channels, recipe.seed
+        )
+        self.rows_key = fingerprint("rows", self.key, recipe.pooling)
+
+    @cached_property
+    def backbone(self) -> FrozenBackbone:
+        return FrozenBackbone.pretrained(self.recipe, self.machine.device)
+
+    def bytes_a_patch(self) -> float:
+        return self.backbone.largest_map_bytes
+
+    def compute(self) -> Arrays:
+        count = -(-_PCA_CELLS // len(self.patches))
+
+        def sample(patch: Patch) -> tuple[np.ndarray, np.ndarray]:
+            key = features_key(self._map_key, patch)
+            encoded = self.machine.cache.fetch(key, lambda: self.backbone.encode(patch.image()))
+            cells = encoded["map"].reshape(-1, len(encoded["scene"]))
+            rng = np.random.default_rng([self.recipe.seed, int(patch.sample.digest, 16), *patch.view.window])
+            return cells[rng.permutation(len(cells))[:count]], encoded["scene"]
+
+        cells, scenes = zip(*self.machine.map(sample, self.patches, self.name), strict=True)
+        return fit_projection(np.vstack(cells), np.vstack(scenes), self.recipe.pooling.channels).arrays()
+
+    def store(self, result: Arrays) -> RegionStore:
+        extractor = PooledExtractor(self.backbone, Projection.from_arrays(result), self.recipe)
+        return RegionStore(extractor, self._map_key, self.recipe, self.machine.cache)

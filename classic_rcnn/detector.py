@@ -60,7 +60,8 @@ class Detector:
             assert isinstance(regions, PooledRegions)
             found, rows = postprocess.most_promising(regions.boxes, margins, self.recipe.nms)
             regions = regions.moved_to(postprocess.regress(found, rows, pool5, self.heads, view.size).boxes)
-            pool5, margins = self._scored(regions)
+            pool5, again = self._scored(regions)
+            margins = (margins[rows] + again) / 2
         found, rows = postprocess.candidates(regions.boxes, margins, self.recipe.nms)
         return view.report(postprocess.regress(found, rows, pool5, self.heads, view.size))
 

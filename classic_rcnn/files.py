@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL_PREFIX = ".partial-"
+#: Marks a folder of results, so that a search for images or labels from a folder above passes it by.
+OUTPUT_MARK = ".rcnn-output"
 
 
 @contextmanager

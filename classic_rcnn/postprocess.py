@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from classic_rcnn.boxes import clip, decode, sizes
+from classic_rcnn.boxes import area, clip, decode
 from classic_rcnn.detections import Detections
 from classic_rcnn.heads import Heads
 from classic_rcnn.settings import Nms, resolved
@@ -34,19 +34,19 @@ def regress(found: Detections, rows: np.ndarray, pool5: np.ndarray, heads: Heads
     for label in np.unique(found.labels) if len(heads.regressors.bias) else ():
         own = found.labels == label
         offsets[own] = heads.offsets(label, pool5[rows[own]])
-    moved = Detections(clip(decode(found.boxes, offsets), *size), found.scores, found.labels)
-    return moved.select((sizes(moved.boxes) > 0).all(axis=1))
+    return Detections(clip(decode(found.boxes, offsets), *size), found.scores, found.labels)
 
 
 def suppress(parts: Sequence[Detections], settings: Nms) -> Detections:
     """NMS within each class, over the candidates of all the views of an image."""
     found = Detections.concatenate(parts)
+    found = found.select(area(found.boxes) > 0)  # clipping leaves nothing of a box that moved out of the image
     survivors = []
     for label in np.unique(found.labels):
         own = found.select(found.labels == label)
         kept = own.select(nms(own.boxes, own.scores, resolved(settings.iou)))
-        if settings.vote_iou < 1:
+        if (vote_iou := resolved(settings.vote_iou)) < 1:
             weights = np.exp(np.maximum((own.scores - own.scores.max()) / _VOTE_TEMPERATURE, -100))
-            kept = Detections(vote(kept.boxes, own.boxes, weights, settings.vote_iou), kept.scores, kept.labels)
+            kept = Detections(vote(kept.boxes, own.boxes, weights, vote_iou), kept.scores, kept.labels)
         survivors.append(kept)
     return Detections.concatenate(survivors)

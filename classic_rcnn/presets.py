@@ -27,6 +27,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "svm.solver": "joint",
         "svm.positive_iou": 0.6,
         "svm.negative_iou": 0.35,
+        "svm.per_image": 100,
+        "svm.passes": "auto",
         "svm.c": 0.0006,
         "regression.min_iou": 0.5,
         "regression.penalty": 3000.0,
@@ -37,6 +39,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "nms.iou": "auto",
         "nms.max_candidates": "auto",
         "nms.min_margin": -1.1,
-        "nms.vote_iou": 0.5,
+        "nms.vote_iou": "auto",
     },
 }

@@ -83,7 +83,8 @@ class Svm(Settings, frozen=True):
     negative_iou: Fraction = 0.3
     c: Positive = 0.001
     positive_weight: Positive = 2.0
-    passes: Size = 1  #: over the images; mining stops sooner when a pass adds nothing
+    per_image: Count = 0  #: hard negatives that a pass takes from an image, hardest first; 0 for all
+    passes: Size | Auto = 1  #: over the images; mining stops sooner when a pass adds nothing
     memory_gb: Positive = 2.0  #: for hard negatives; past it the easiest are dropped
 
 
@@ -91,7 +92,7 @@ class Regression(Settings, frozen=True):
     min_iou: Annotated[float, Meta(ge=0, lt=1)] = 0.6
     penalty: Positive = 1000.0  #: lambda
     shared: bool = False  #: fit one regressor to all classes, and each class's own to what that leaves
-    rescore: bool = False  #: describe the moved boxes anew, then score and regress those
+    rescore: bool = False  #: describe the moved boxes anew, average the two scores, and move them again
     per_object: Count = 0  #: pairs at most; 0 for all
     max_pairs: Size = 40_000  #: a regressor; more are sampled down, which bounds memory
 
@@ -100,4 +101,4 @@ class Nms(Settings, frozen=True):
     iou: Fraction | Auto = 0.3
     max_candidates: Size | Auto = 100  #: a class and image, before NMS
     min_margin: Annotated[float, Meta(ge=-1e12, le=1e12)] | Literal["none"] = "none"  #: of a candidate
-    vote_iou: Fraction = 1.0  #: a survivor moves to the mean of the candidates that overlap it so much; 1 for none
+    vote_iou: Fraction | Auto = 1.0  #: a survivor moves to the mean of the boxes that overlap it so much; 1 for none

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -62,3 +65,8 @@ def test_a_files_fault_names_the_file(tmp_path):
     (tmp_path / "mine.toml").write_text("[svm]\nc = 0,1\n")
     with pytest.raises(RcnnError, match=r"mine\.toml.*line 2"):
         read_settings(tmp_path / "mine.toml")
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE) == list(Recipe().flat())

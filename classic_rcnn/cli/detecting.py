@@ -35,7 +35,7 @@ def detect(
     from classic_rcnn.pipeline.inputs import find_inputs
 
     folder = DetectFolder(out, export)
-    inputs = find_inputs(sources, skip=folder.is_own)
+    inputs = find_inputs(sources)
     folder.check(inputs)
 
     from classic_rcnn.detector import Detector

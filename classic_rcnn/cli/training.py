@@ -68,7 +68,7 @@ def demo(
     jobs: options.Jobs = None,
     cache: options.CacheFolder = None,
 ) -> None:
-    """Train the small preset on generated shapes, and draw what it finds."""
+    """Train the small preset on generated shapes; run the bundled model on photographs."""
     from classic_rcnn.cli.output import print_metrics
     from classic_rcnn.pipeline.demo import run_demo
     from classic_rcnn.pipeline.machine import Machine

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.files import OUTPUT_MARK
 
 ImageSource = str | PathLike[str] | np.ndarray | Image.Image
 
@@ -78,11 +79,13 @@ def verify_image(path: Path) -> None:
 
 
 def find_files(folder: Path) -> list[Path]:
-    """Every file under ``folder`` that is not hidden, sorted. Links are followed, but not in circles."""
+    """Every file under ``folder`` but hidden ones and our own output, sorted. Follows links, not in circles."""
 
     def walk(current: Path, above: frozenset[Path]) -> Iterator[Path]:
         real = current.resolve()
         if real in above or not os.access(current, os.R_OK):
+            return
+        if above and (current / OUTPUT_MARK).exists():
             return
         with os.scandir(current) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)

@@ -25,6 +25,7 @@ class Backbone(nn.Module):
             self.body, statistics = _alexnet(), {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
         else:
             self.body, statistics = _from_timm(name)
+        self._is_chain = isinstance(self.body, nn.ModuleDict)
         self.register_buffer("mean", 255 * torch.tensor(statistics["mean"]), persistent=False)
         self.register_buffer("deviation", 255 * torch.tensor(statistics["std"]), persistent=False)
         self.mean_colour: Sequence[int] = self.mean.round().int().tolist()
@@ -35,7 +36,7 @@ class Backbone(nn.Module):
     @property
     def chain(self) -> nn.Sequential | None:
         """The layers of a plain stack of convolutions, such as AlexNet and VGG; otherwise None."""
-        return self.body.features if isinstance(self.body, nn.ModuleDict) else None
+        return self.body.features if self._is_chain else None
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         if self.chain is not None:
@@ -80,12 +81,14 @@ def _from_timm(backbone: str) -> tuple[nn.Module, dict[str, Any]]:
     import timm
 
     name = timm_name(backbone)
-    options: dict[str, Any] = {"dynamic_img_size": True, "dynamic_img_pad": True} if name[:4] == "vit_" else {}
+    options: dict[str, Any] = (
+        {"dynamic_img_size": True, "dynamic_img_pad": True} if "vit" in name.split(".")[0].split("_") else {}
+    )
     try:
         model: Any = timm.create_model(name, num_classes=0, **options)
     except RuntimeError as error:
         raise RcnnError(f"features.backbone={backbone}: {error}") from None
-    if isinstance(model, timm.models.VGG):
+    if name.startswith("vgg"):
         return nn.ModuleDict({"features": model.features}), model.pretrained_cfg
     if not hasattr(model, "prune_intermediate_layers"):
         raise RcnnError(f"features.backbone={backbone}: timm cannot give this model's feature map")

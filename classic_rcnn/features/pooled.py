@@ -37,6 +37,7 @@ class FrozenBackbone:
         self._fast = copy.deepcopy(backbone).eval().requires_grad_(False).to(device)
         self._fast.body.to(FLOAT_TYPES[recipe.features.precision])
         if device.type == "cpu" and recipe.features.precision == "bf16":
+            layer: Any
             for layer in self._fast.modules():
                 if hasattr(layer, "fused_attn"):  # torch's fused attention leaves AVX-512's bf16 instructions unused
                     layer.fused_attn = False

@@ -76,8 +76,8 @@ def _hub_weights(backbone: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
-        repository = timm.get_pretrained_cfg(timm_name(backbone)).hf_hub_id
-    except (RuntimeError, AttributeError):
+        repository = getattr(timm.get_pretrained_cfg(timm_name(backbone)), "hf_hub_id", None)
+    except RuntimeError:  # an unknown tag after the name
         repository = None
     if not repository:
         raise RcnnError(f"timm has no published weights for {backbone!r}; give them as --weights FILE")

@@ -1,11 +1,14 @@
-"""The demo: every stage of the paper on generated shapes, in about a minute."""
+"""The demo: every stage of the paper on generated shapes, and the bundled model on photographs."""
 
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from classic_rcnn.data.demo import write_demo_data
+from classic_rcnn.data.images import load_image
 from classic_rcnn.detector import Detector
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.run import Run
@@ -27,6 +30,21 @@ def run_demo(folder: Path, machine: Machine, overwrite: bool = False) -> dict[st
         metrics = run.evaluate()
         detector = Detector.load(folder, device=machine.device_name)
         images = [sample.image() for sample in splits.test.samples[:12]]
-    drawn = [draw_detections(image, detector.detect(image), detector.classes) for image in images]
-    save_image(folder / "pictures" / "shapes.jpg", sheet(drawn, columns=4))
+    save_image(folder / "pictures" / "shapes.jpg", _sheet_of_detections(detector, images, columns=4))
+    _draw_photographs(folder / "pictures" / "photographs.jpg", machine)
     return metrics
+
+
+def _draw_photographs(path: Path, machine: Machine) -> None:
+    """The bundled model, which needs no training, on the photographs that come with scikit-image."""
+    from skimage import data
+
+    detector = Detector.load(device=machine.device_name)
+    photographs = [data.astronaut(), data.chelsea(), load_image(data.camera()), data.stereo_motorcycle()[0]]
+    save_image(path, _sheet_of_detections(detector, photographs, columns=2))
+
+
+def _sheet_of_detections(detector: Detector, images: list[np.ndarray], columns: int) -> np.ndarray:
+    return sheet(
+        [draw_detections(image, detector.detect(image), detector.classes) for image in images], columns=columns
+    )

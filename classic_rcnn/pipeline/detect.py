@@ -28,7 +28,7 @@ def detect_all(
 
     def in_image(source: Input) -> list[Frame]:
         size, found, drawn = look(load_image(source.path))
-        save_image(folder.folder / source.name, drawn)
+        save_image(folder.picture(source), drawn)
         return [Frame(source, None, size, found)]
 
     def in_video(source: Input) -> list[Frame]:
@@ -39,7 +39,7 @@ def detect_all(
                 frames.append(Frame(source, len(frames), size, found))
                 yield drawn
 
-        write_video(folder.folder / source.name, drawn_frames(), video.rate)
+        write_video(folder.picture(source), drawn_frames(), video.rate)
         return frames
 
     def attempt(source: Input) -> list[Frame] | str:
@@ -47,7 +47,7 @@ def detect_all(
             frames = in_video(source) if source.is_video else in_image(source)
         except RcnnError as error:
             return str(error)
-        folder.wrote(source.name)
+        folder.wrote(folder.picture(source))
         return frames
 
     # Many images share the cores out between them. A lone image, or a video, has them all.

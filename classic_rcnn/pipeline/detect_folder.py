@@ -16,11 +16,8 @@ from classic_rcnn.data.export import check_export, export_labels
 from classic_rcnn.detections import Detections
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import write_file
+from classic_rcnn.files import OUTPUT_MARK, write_file
 from classic_rcnn.pipeline.inputs import Input
-
-_WRITTEN = ".rcnn-written"  # each picture and table that detect wrote here, with its size: only these are replaced
-_TABLES = ("counts.csv", "detections.json", "images.json")
 
 
 @dataclass(frozen=True)
@@ -44,55 +41,48 @@ class Frame:
 
 
 class DetectFolder:
+    """It keeps a list of the files that it wrote, with their sizes, and replaces only those, if unchanged."""
+
     def __init__(self, folder: Path, export: str | None = None) -> None:
         self.folder, self.export, self.labels = folder, export, folder / f"{export}-labels"
-        record = folder / _WRITTEN
-        self._written = set(record.read_text(encoding="utf-8").splitlines()) if record.is_file() else set()
-        if export is not None:
-            check_export(export, self.labels)
+        self._counts, self._results = folder / "counts.csv", folder / "detections.json"
+        self._list = folder / "drawn" / OUTPUT_MARK
 
-    def is_own(self, path: Path) -> bool:
-        """Whether ``detect`` wrote this file, and nobody has changed it since."""
-        folder, path = self.folder.resolve(), path.resolve()
-        return path.is_relative_to(folder) and self._line(path.relative_to(folder).as_posix()) in self._written
+    def picture(self, source: Input) -> Path:
+        return self._list.parent / source.name
 
     def check(self, inputs: Sequence[Input]) -> None:
         """Refuse, before any work, to write over a file of the user's."""
+        if self.export is not None:
+            check_export(self.export, self.labels)
+            if video := next((source for source in inputs if source.is_video), None):
+                raise RcnnError(f"{video.path}: --export writes labels for images; save the frames to label as images")
+        own = set(self._list.read_text(encoding="utf-8").splitlines()) if self._list.is_file() else set()
         sources = {source.path.resolve() for source in inputs}
-        for name in (*_TABLES, *(source.name for source in inputs)):
-            if (path := self.folder / name).exists() and (not self.is_own(path) or path.resolve() in sources):
+        for path in (self._counts, self._results, *map(self.picture, inputs)):
+            if path.exists() and (self._line(path) not in own or path.resolve() in sources):
                 raise RcnnError(f"{path}: would be overwritten; move it, or choose another --out")
-        if self.export and (video := next((source for source in inputs if source.is_video), None)):
-            raise RcnnError(f"{video.path}: --export writes labels for images; save the frames to label as images")
 
-    def wrote(self, name: str) -> None:
-        with (self.folder / _WRITTEN).open("a", encoding="utf-8") as record:
-            record.write(self._line(name) + "\n")
+    def wrote(self, path: Path) -> None:
+        with self._list.open("a", encoding="utf-8") as file:
+            file.write(self._line(path) + "\n")
 
     def finish(self, frames: Sequence[Frame], classes: list[str]) -> None:
-        """Write the tables, and the labels if they were asked for. Image and category ids count from 1."""
+        """Write the tables, and labels if asked. Ids count from 1, along the rows and columns of the counts."""
         image_ids, category_ids = list(range(1, len(frames) + 1)), list(range(1, len(classes) + 1))
         table = io.StringIO()
         rows = ([_as_text(f.title), *np.bincount(f.found.labels, minlength=len(classes))] for f in frames)
         csv.writer(table).writerows([["image", *map(_as_text, classes)], *rows])
-        index = {
-            "images": [
-                {"id": id_, "file_name": frame.title, "width": frame.size[0], "height": frame.size[1]}
-                for id_, frame in zip(image_ids, frames, strict=True)
-            ],
-            "categories": [{"id": id_, "name": name} for id_, name in zip(category_ids, classes, strict=True)],
-        }
-        write_file(self.folder / "counts.csv", table.getvalue())
-        write_results(self.folder / "detections.json", image_ids, category_ids, [frame.found for frame in frames])
-        write_file(self.folder / "images.json", json.dumps(index))
-        for name in _TABLES:
-            self.wrote(name)
+        write_file(self._counts, table.getvalue().encode(errors="replace"))
+        self.wrote(self._counts)
+        write_results(self._results, image_ids, category_ids, [frame.found for frame in frames])
+        self.wrote(self._results)
         if self.export:
             samples = list(map(_as_sample, image_ids, frames))
             export_labels(Dataset(classes, samples, category_ids), self.export, self.labels)
 
-    def _line(self, name: str) -> str:
-        return json.dumps([name, (self.folder / name).stat().st_size])
+    def _line(self, path: Path) -> str:
+        return json.dumps([path.relative_to(self.folder).as_posix(), path.stat().st_size])
 
 
 def _as_text(cell: str) -> str:

@@ -18,6 +18,7 @@ from classic_rcnn.pipeline.progress import track
 from classic_rcnn.pipeline.regions import RegionStore
 from classic_rcnn.postprocess import suppress
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.settings import resolved
 from classic_rcnn.threads import stream
 from classic_rcnn.training import scaling
 from classic_rcnn.training.calibration import choose_threshold, fit_calibration
@@ -58,7 +59,7 @@ class HeadStages:
         start = Linear.zeros(len(self.classes), self.store.extractor.top_width)
         positives = self.machine.stream(lambda number: self._examples(number, *chosen[number]), numbers, "positives")
         miner = Miner(positives, count, start, scale, settings, self.recipe.seed)
-        for _ in range(settings.passes):
+        for _ in range(resolved(settings.passes)):
             if miner.mine(self.machine.stream(self._negatives, numbers, "mining")) == 0:
                 break
         folded = miner.without_folds(self._folds(), FOLDS).arrays("folds")

@@ -1,6 +1,6 @@
 """The files that ``detect`` was given: images, videos, and folders of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -20,11 +20,11 @@ class Input:
         return _is_video(self.path)
 
 
-def find_inputs(sources: Sequence[Path], skip: Callable[[Path], bool]) -> list[Input]:
-    """Every image and video, once each. Folders are searched all the way down, but for the files to ``skip``."""
+def find_inputs(sources: Sequence[Path]) -> list[Input]:
+    """Every image and video, once each. Folders are searched all the way down."""
     inputs: dict[Path, Input] = {}
     taken: set[str] = set()
-    for path, relative in (found for source in sources for found in _files_of(source, skip)):
+    for path, relative in (found for source in sources for found in _files_of(source)):
         if path.resolve() not in inputs:
             name = PurePosixPath(relative.as_posix())
             suffix = ".mp4" if _is_video(path) else name.suffix if is_image(path) else ".png"
@@ -37,13 +37,13 @@ def find_inputs(sources: Sequence[Path], skip: Callable[[Path], bool]) -> list[I
     return list(inputs.values())
 
 
-def _files_of(source: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, Path]]:
+def _files_of(source: Path) -> Iterator[tuple[Path, Path]]:
     if source.is_file():
         yield source, Path(source.name)
         return
     if not source.is_dir():
         raise RcnnError(f"{source}: no such file or folder")
-    files = [path for path in find_files(source) if (is_image(path) or _is_video(path)) and not skip(path)]
+    files = [path for path in find_files(source) if is_image(path) or _is_video(path)]
     if not files:
         raise RcnnError(f"{source}: holds no images or videos")
     yield from ((path, path.relative_to(source)) for path in files)

@@ -14,7 +14,7 @@ from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import write_file
+from classic_rcnn.files import OUTPUT_MARK, write_file
 from classic_rcnn.pipeline import run_folder
 from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.machine import Machine
@@ -45,6 +45,7 @@ class Run:
         self.record = Record(
             run_folder.FORMAT, recipe.flat(), source, cache, machine.device_name, splits.train_name, digests
         )
+        is_users = folder.is_dir() and any(folder.glob("[!.]*"))  # or a run's, and marked already
         try:
             earlier = run_folder.claim(folder, self.record)
         except RcnnError:
@@ -58,6 +59,8 @@ class Run:
         if "evaluation" not in self.record.stages:
             require_readable([*splits.train, *splits.test])
             self.stages.check_before_starting(len(splits.test))
+        if not is_users:
+            write_file(folder / OUTPUT_MARK, "")
         self._note("data", 0)
         write_file(folder / "recipe.toml", self.stages.recipe.to_toml())
         sides = {"train": (splits.train_name, splits.train), "test": (splits.test_name, splits.test)}

@@ -66,14 +66,16 @@ def claim(folder: Path, new: Record) -> Record | None:
         if folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir()):
             raise RcnnError(f"{folder}: holds files that are not a run's; {advice}")
         return None
-    if not old.stages.keys() - {"data", "proposals"} and not (folder / "model").exists():
-        return None  # it stopped before it had learned anything
     before = Recipe().override(old.recipe).flat()
     if changed := [f"{key} was {before[key]}" for key, value in new.recipe.items() if before[key] != value]:
-        raise RcnnError(f"{folder}: holds a run with another recipe ({'; '.join(changed[:4])}); {advice}")
-    if old.train_split != new.train_split or set(old.train_digests).isdisjoint(new.train_digests):
-        raise RcnnError(f"{folder}: holds a run on other training images; {advice}")
-    return old
+        difference = f"with another recipe ({'; '.join(changed[:4])})"
+    elif old.train_split != new.train_split or set(old.train_digests).isdisjoint(new.train_digests):
+        difference = "on other training images"
+    else:
+        return old
+    if old.stages.keys() <= {"data", "proposals"} and not (folder / "model").exists():
+        return None  # it stopped before it had a result to lose
+    raise RcnnError(f"{folder}: holds a run {difference}; {advice}")
 
 
 def warn_if_trained_on(folder: Path, data: Dataset) -> None:

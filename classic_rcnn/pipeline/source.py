@@ -32,7 +32,7 @@ class Source(msgspec.Struct, frozen=True):
         train_split: str | None = None,
         test_split: str | None = None,
     ) -> "Source":
-        return cls(str(path.absolute()), format, images and str(images.absolute()), train_split, test_split)
+        return cls(str(path.absolute()), format, str(images.absolute()) if images else None, train_split, test_split)
 
     def read(self, need_images: bool = True) -> Collection:
         """Read the annotations, and say what was found amiss."""

@@ -3,78 +3,110 @@
 Each value is rounded coarsely, so that a few more images seldom change it and outdate what is cached.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from classic_rcnn.boxes import area, centres, iou, sizes
 from classic_rcnn.data.dataset import Dataset
-from classic_rcnn.features.views import views_of
+from classic_rcnn.features.views import View, views_of
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.settings import resolved
 
 _TOO_SMALL, _COMFORTABLE = 22, 36  # an object's side, in the backbone's input pixels; a cell of the map has 14
-_OVERLAPS = (0.125, 0.25, 0.5)
+
+
+@dataclass(frozen=True)
+class _Objects:
+    """The objects of one image that have a say."""
+
+    size: tuple[int, int]
+    boxes: np.ndarray
+    labels: np.ndarray
+
+    def views(self, recipe: Recipe) -> list[View]:
+        """The tiles, or else the whole view."""
+        views = views_of(*self.size, recipe)
+        return views[1:] or views
 
 
 def derive(data: Dataset, recipe: Recipe) -> dict[str, Any]:
-    """A value for each setting of the data's that is ``auto``. Difficult objects and crowds have no say."""
-    if "auto" not in (value for key, value in recipe.flat().items() if key != "features.precision"):
-        return {}
-    objects = [(sample, ~(sample.difficult if not sample.difficult.all() else sample.crowd)) for sample in data]
-    boxes = np.vstack([sample.boxes[own] for sample, own in objects])
-    labels = np.concatenate([sample.labels[own] for sample, own in objects])
-    longest = np.concatenate([np.full(own.sum(), max(sample.width, sample.height)) for sample, own in objects])
+    """A value for each of the data's settings that is ``auto``. The data must have an object."""
+    rules: dict[str, Callable[[list[_Objects], Recipe], float]] = {  # each may use the values before it
+        "pooling.zoom": _zoom,
+        "pooling.overlap": _overlap,
+        "proposals.min_size": _least_box,
+        "proposals.limit": lambda images, recipe: 1500 if _crowding(images, recipe) <= 12 else 3000,
+        "svm.passes": _passes,
+        "nms.max_candidates": _candidates,
+        "nms.iou": _nms_iou,
+        "nms.vote_iou": lambda _, recipe: min(round(resolved(recipe.nms.iou) + 0.1, 2), 1.0),
+    }
+    only_difficult = all(sample.difficult.all() for sample in data)
+    clear = ((sample, ~(sample.crowd if only_difficult else sample.difficult)) for sample in data)
+    images = [_Objects((s.width, s.height), s.boxes[own], s.labels[own]) for s, own in clear if own.any()]
     chosen: dict[str, Any] = {}
-
-    def choose(values: dict[str, Any]) -> Recipe:
-        chosen.update({key: value for key, value in values.items() if recipe.flat()[key] == "auto"})
-        return recipe.override(chosen)
-
-    size = recipe.pooling.size
-    zoom = choose({"pooling.zoom": _zoom(boxes, labels, longest, size)}).pooling.zoom
-    reach = np.percentile(sizes(boxes).max(axis=1), 99) * float(zoom) / size
-    tiled = choose({"pooling.overlap": next((share for share in _OVERLAPS if share >= reach), _OVERLAPS[-1])})
-
-    counts, least_sides, neighbours = [], [], []
-    for sample, own in objects:
-        views, middle = views_of(sample.width, sample.height, tiled), centres(sample.boxes[own])
-        windows = np.array([view.window for view in views[1:] or views])
-        counts.append(
-            ((middle >= windows[:, None, :2]) & (middle < windows[:, None, 2:])).all(axis=2).sum(axis=1).max()
-        )
-        searched = min(recipe.proposals.size / np.sqrt(np.prod(views[-1].size)), 1)
-        least_sides.append(searched * sizes(sample.boxes[own]).min(axis=1))
-        neighbours.append(_nearest_of_its_class(sample.boxes[own], sample.labels[own]))
-    most = np.percentile(counts, 95)
-    choose(
-        {
-            "proposals.min_size": next(
-                side for side in (20, 10, 5, 0) if 1.5 * side <= np.percentile(np.concatenate(least_sides), 5)
-            ),
-            "proposals.limit": 1500 if most <= 12 else 3000,
-            "nms.max_candidates": int(np.clip(100 * np.ceil(0.4 * most), 300, 2000)),
-            # NMS must spare an object from its neighbours, all but the closest few.
-            "nms.iou": round(float(np.clip(np.percentile(np.concatenate(neighbours), 97), 0.3, 0.6)) * 20) / 20,
-        }
-    )
+    for key, rule in rules.items():
+        if recipe.flat()[key] == "auto":
+            chosen[key] = rule(images, recipe.override(chosen))
     return chosen
 
 
-def _zoom(boxes: np.ndarray, labels: np.ndarray, longest: np.ndarray, size: int) -> float:
+def _zoom(images: list[_Objects], recipe: Recipe) -> float:
     """0 if the smaller classes are large enough in the whole view; else the zoom for tiles, a power of root two."""
+    labels = np.concatenate([image.labels for image in images])
 
-    def small(sides: np.ndarray) -> float:
+    def small(zooms: list[float]) -> float:
+        sides = np.concatenate([zoom * np.sqrt(area(image.boxes)) for zoom, image in zip(zooms, images, strict=True)])
         typical = [np.median(sides[labels == label]) for label in np.unique(labels)]
         return float(min(np.percentile(typical, 25, method="lower"), np.median(sides)))
 
-    sides = np.sqrt(area(boxes))
-    if small(sides * size / longest) >= _TOO_SMALL:
+    if small([recipe.pooling.size / max(image.size) for image in images]) >= _TOO_SMALL:
         return 0.0
-    return round(min(2 ** (round(2 * np.log2(_COMFORTABLE / small(sides))) / 2), 4.0), 3)
+    return round(min(2 ** (round(2 * np.log2(_COMFORTABLE / small([1] * len(images)))) / 2), 4.0), 3)
 
 
-def _nearest_of_its_class(boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each object's greatest IoU with another of its class; of very many, the first thousand."""
-    overlaps = iou(boxes[:1000], boxes) * (labels[:1000, None] == labels)
-    np.fill_diagonal(overlaps, 0)
-    return overlaps.max(axis=1, initial=0)
+def _overlap(images: list[_Objects], recipe: Recipe) -> float:
+    """Enough for nearly every object to lie whole in some tile. Larger ones are left to the whole view."""
+    longest = np.percentile(np.concatenate([sizes(image.boxes).max(axis=1) for image in images]), 99)
+    needed = longest * resolved(recipe.pooling.zoom) / recipe.pooling.size
+    return next((share for share in (0.125, 0.25) if share >= needed), 0.5)
+
+
+def _least_box(images: list[_Objects], recipe: Recipe) -> int:
+    """Well under the shorter side of the small objects, in the pixels that the search sees."""
+    shrink = [min(recipe.proposals.size / np.sqrt(np.prod(image.views(recipe)[0].size)), 1) for image in images]
+    sides = np.concatenate([by * sizes(image.boxes).min(axis=1) for by, image in zip(shrink, images, strict=True)])
+    return next(least for least in (20, 10, 5, 0) if 1.5 * least <= np.percentile(sides, 5))
+
+
+def _crowding(images: list[_Objects], recipe: Recipe) -> float:
+    """How many objects a crowded view holds."""
+
+    def most(image: _Objects) -> int:
+        windows, middles = np.array([view.window for view in image.views(recipe)])[:, None], centres(image.boxes)
+        return int(((middles >= windows[..., :2]) & (middles < windows[..., 2:])).all(axis=2).sum(axis=1).max())
+
+    return float(np.percentile([most(image) for image in images], 95))
+
+
+def _candidates(images: list[_Objects], recipe: Recipe) -> int:
+    """Forty for each object of a crowded view."""
+    return int(np.clip(100 * np.ceil(0.4 * _crowding(images, recipe)), 300, 2000))
+
+
+def _passes(images: list[_Objects], recipe: Recipe) -> int:
+    """Few images give few negatives a pass, and a pass over them costs little."""
+    return int(np.clip(100 // sum(len(image.views(recipe)) for image in images), 1, 4))
+
+
+def _nms_iou(images: list[_Objects], recipe: Recipe) -> float:
+    """High enough to spare all but the closest few objects from their neighbours of the same class."""
+    nearest = []
+    for image in images:
+        overlaps = iou(image.boxes[:1000], image.boxes) * (image.labels[:1000, None] == image.labels)
+        np.fill_diagonal(overlaps, 0)
+        nearest.append(overlaps.max(axis=1))
+    return round(20 * float(np.clip(np.percentile(np.concatenate(nearest), 95), 0.3, 0.6))) / 20

@@ -9,9 +9,10 @@ from classic_rcnn.heads import Linear
 from classic_rcnn.settings import Svm
 
 BIAS_MULTIPLIER = 10  # the bias is penalised as the weight of a constant feature of this size
+_TOLERANCE = 2e-3  # the joint solver stops once three steps take less than this share off every objective
 
 
-def fit_liblinear(rows: np.ndarray, targets: np.ndarray, start: Linear, settings: Svm, seed: int) -> Linear:
+def fit_liblinear(rows: np.ndarray, targets: np.ndarray, settings: Svm, seed: int) -> Linear:
     """The paper's solver: for each column of ``targets`` (+1, -1, or 0 to skip the row), from scratch, minimise
 
     ``|w|^2 / 2 + (b / 10)^2 / 2 + C * (2 * sum over positives of hinge + sum over negatives of hinge)``.
@@ -37,9 +38,7 @@ def fit_liblinear(rows: np.ndarray, targets: np.ndarray, start: Linear, settings
     return Linear(weights, np.concatenate([svm.intercept_ for svm in svms], dtype=np.float32))
 
 
-def fit_joint(
-    rows: np.ndarray, targets: np.ndarray, start: Linear, settings: Svm, seed: int, steps: int = 60, tol: float = 2e-3
-) -> Linear:
+def fit_joint(rows: np.ndarray, targets: np.ndarray, start: Linear, settings: Svm, steps: int) -> Linear:
     """The same objective with the hinge squared, for all columns at once, by conjugate gradients from ``start``.
 
     A step reads the rows twice, however many classes there are, and each class takes its own step length.
@@ -48,7 +47,7 @@ def fit_joint(
     cost = 2 * settings.c * torch.where(y > 0, settings.positive_weight, y.abs())
 
     def scores(w: torch.Tensor) -> torch.Tensor:
-        return (x @ w[:, :-1].T).T + BIAS_MULTIPLIER * w[:, -1:]
+        return w[:, :-1] @ x.T + BIAS_MULTIPLIER * w[:, -1:]
 
     def dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return (a * b).sum(dim=1, keepdim=True)
@@ -60,7 +59,7 @@ def fit_joint(
     for _ in range(steps):
         pull = cost * slack.relu()
         history.append(dot(w, w) + dot(pull, slack))
-        if len(history) > 3 and (history[-4] - history[-1] < tol * history[-1]).all():
+        if len(history) > 3 and (history[-4] - history[-1] < _TOLERANCE * history[-1]).all():
             break
         pull *= y
         gradient = w - torch.hstack([pull @ x, BIAS_MULTIPLIER * pull.sum(dim=1, keepdim=True)])

@@ -17,7 +17,7 @@ HARD = -1.0001  #: a negative that scores over this enters the cache
 EASY = -1.2  #: one that scores under this after a fit leaves it
 REFIT_AFTER = 2000  #: new negatives of a class
 
-_SOLVERS = {"liblinear": fit_liblinear, "joint": fit_joint}
+_ROUGH_STEPS, _FINAL_STEPS = 12, 40  # of the joint solver: a fit that only steers the mining need not be exact
 
 
 @dataclass(frozen=True)
@@ -56,25 +56,31 @@ class Caches:
     def room(self) -> int:
         return len(self._features) - self.size
 
-    def add(self, examples: Examples, targets: np.ndarray, scale: float) -> np.ndarray:
-        """Take in the non-zero ``targets``, and return how many are new to each class."""
-        wanted = np.flatnonzero(targets.any(axis=1))
-        own = np.flatnonzero(self.origins[:, 0] == examples.image)
-        held = dict(zip(self.origins[own, 1].tolist(), own.tolist(), strict=True))
-        rows = np.array([held.get(box, -1) for box in examples.boxes[wanted].tolist()], np.int64)
-        fresh = wanted[rows < 0]
-        rows[rows < 0] = slots = self.size + np.arange(len(fresh))
-        self.size += len(fresh)
+    def holds(self, examples: Examples) -> np.ndarray:
+        """Bool ``(N, classes)``: which of these boxes each class has already."""
+        rows = self._rows_of(examples)
+        return (rows >= 0)[:, None] & (self._targets[rows] != 0)
+
+    def add(self, examples: Examples, targets: np.ndarray, scale: float) -> None:
+        """Take in the non-zero ``targets``, which must be new."""
+        rows, wanted = self._rows_of(examples), targets.any(axis=1)
+        fresh = wanted & (rows < 0)
+        rows[fresh] = slots = self.size + np.arange(fresh.sum())
+        self.size += len(slots)
         self._features[slots] = examples.features[fresh] * np.float32(scale)
         self._origins[slots, 0], self._origins[slots, 1] = examples.image, examples.boxes[fresh]
         self._targets[slots] = 0
-        new = (targets[wanted] != 0) & (self._targets[rows] == 0)
-        self._targets[rows] += targets[wanted] * new
-        return new.sum(axis=0)
+        self._targets[rows[wanted]] += targets[wanted]
+
+    def _rows_of(self, examples: Examples) -> np.ndarray:
+        """Where each box is stored, or -1."""
+        own = np.flatnonzero(self.origins[:, 0] == examples.image)
+        stored = dict(zip(self.origins[own, 1].tolist(), own.tolist(), strict=True))
+        return np.array([stored.get(box, -1) for box in examples.boxes.tolist()], np.int64)
 
     def drop_unused(self) -> None:
         """Fill the places of rows that no class holds with rows from the end."""
-        used = self.targets.any(axis=1)
+        used = np.count_nonzero(self.targets, axis=1) > 0
         self.size = int(used.sum())
         for hole, last in zip(np.flatnonzero(~used), self.size + np.flatnonzero(used[self.size :]), strict=False):
             for column in (self._features, self._targets, self._origins):
@@ -88,28 +94,30 @@ class Miner:
         self.svms, self.scale, self.settings, self.seed = svms, scale, settings, seed
         self._budget = max(int(settings.memory_gb * 1e9 / (4 * width)), 8)
         self.caches = Caches(count + self._budget, width, classes)
-        self._learnable = np.zeros(classes, bool)
         for examples in positives:
-            self._learnable |= self.caches.add(examples, examples.targets, scale) > 0
+            self.caches.add(examples, examples.targets, scale)
+        self._learnable = self.caches.targets.any(axis=0)
+        self._size_at_fit = 0
         self._fitted = np.zeros(classes, bool)
         self._pending = np.zeros(classes, np.int64)
 
     def mine(self, images: Iterable[Examples]) -> int:
         """One pass over the images. Returns how many negatives it added."""
-        total = 0
+        total, most = 0, min(self.settings.per_image or self._budget, self._budget // 4)
         for examples in images:
             # Before its first fit an SVM scores everything 0, so it takes all of the first image's negatives.
             margins = self.unscaled(self.svms)(examples.features)
             hard = (examples.targets < 0) & (margins > HARD) & self._learnable
+            hard &= ~self.caches.holds(examples)
             hardest_first = np.argsort(-np.where(hard, margins, -np.inf).max(axis=1), kind="stable")
-            hard[hardest_first[self._budget // 4 :]] = False
+            hard[hardest_first[most:]] = False
             if hard.any(axis=1).sum() > self.caches.room:
                 self._make_room()
-            added = self.caches.add(examples, -hard.astype(np.int8), self.scale)
-            self._pending += added
-            total += int(added.sum())
+            self.caches.add(examples, -hard.astype(np.int8), self.scale)
+            self._pending += hard.sum(axis=0)
+            total += int(hard.sum())
             self._refit(self._due())
-        self._refit(self._pending > 0)
+        self._refit((self._pending > 0) | (self.settings.solver == "joint"), _FINAL_STEPS)
         return total
 
     def result(self) -> Linear:
@@ -120,8 +128,8 @@ class Miner:
         """For each fold in turn, SVMs fitted on the cached rows of the other folds: ``folds * classes`` outputs."""
         fold_of_row = fold_of_image[self.caches.origins[:, 0]]
         targets = np.hstack([self.caches.targets * (fold_of_row != fold)[:, None] for fold in range(folds)])
-        svms = self.svms[np.tile(np.arange(len(self._fitted)), folds)]
-        self._fit(svms, targets, np.ones(targets.shape[1], bool))
+        svms = Linear.zeros(targets.shape[1], self.caches.features.shape[1])
+        self._fit(svms, targets, np.ones(targets.shape[1], bool), _FINAL_STEPS)
         return self._finished(svms, targets)
 
     def hardest_negatives(self, count: int) -> np.ndarray:
@@ -141,24 +149,27 @@ class Miner:
         if self.settings.solver == "liblinear":
             return first | (self._pending > REFIT_AFTER)
         # A joint fit costs the same for one class as for all, and grows with the caches: wait until it pays.
-        crowded = self._pending.sum() > max(REFIT_AFTER, np.count_nonzero(self.caches.targets) // 2)
+        crowded = self.caches.size > self._size_at_fit + max(REFIT_AFTER, self._size_at_fit // 2)
         return (self._pending > 0) & (first.any() or crowded)
 
-    def _refit(self, due: np.ndarray) -> None:
+    def _refit(self, due: np.ndarray, steps: int = _ROUGH_STEPS) -> None:
         if not due.any():
             return
         targets = self.caches.targets
-        self._fit(self.svms, targets, due)
+        self._fit(self.svms, targets, due, steps)
         self._fitted |= due
         self._pending[due] = 0
         targets[(targets < 0) & (self.svms(self.caches.features) < EASY) & due] = 0
         self.caches.drop_unused()
+        self._size_at_fit = self.caches.size
 
-    def _fit(self, svms: Linear, targets: np.ndarray, due: np.ndarray) -> None:
+    def _fit(self, svms: Linear, targets: np.ndarray, due: np.ndarray, steps: int) -> None:
         due = due & (targets > 0).any(axis=0) & (targets < 0).any(axis=0)
         if due.any():
-            solve = _SOLVERS[self.settings.solver]
-            fitted = solve(self.caches.features, targets[:, due], svms[due], self.settings, self.seed)
+            if self.settings.solver == "liblinear":
+                fitted = fit_liblinear(self.caches.features, targets[:, due], self.settings, self.seed)
+            else:
+                fitted = fit_joint(self.caches.features, targets[:, due], svms[due], self.settings, steps)
             svms.weights[due], svms.bias[due] = fitted.weights, fitted.bias
 
     def _make_room(self) -> None:

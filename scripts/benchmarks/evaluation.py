@@ -1,6 +1,5 @@
 """Time the evaluation beside pycocotools, on generated objects and detections of 20 classes."""
 
-import argparse
 import contextlib
 import io
 import json
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from timing import alternate, compare, print_machine
+from timing import alternate, compare, new_parser, print_machine
 
 from classic_rcnn import Detections, load_dataset
 from classic_rcnn.evaluation.coco import coco_metrics
@@ -65,7 +64,7 @@ def peer_figures(peer: COCOeval) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("--images", type=int, default=400)
     parser.add_argument("--objects", type=int, default=3, help="in each image, up to 133")
     parser.add_argument("--no-peer", action="store_true", help="leave pycocotools out")

@@ -1,13 +1,12 @@
 """Time selective search beside OpenCV's own Fast preset, one thread each, and measure the boxes."""
 
-import argparse
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
-from timing import compare, print_machine
+from timing import compare, new_parser, print_machine
 
 from classic_rcnn import Dataset, RcnnError, load_dataset, selective_search
 from classic_rcnn.evaluation.recall import proposal_quality
@@ -63,7 +62,7 @@ def search_all(images: list[np.ndarray], workers: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("data", type=Path, help="a labelled data set")
     parser.add_argument("--split", default="val")
     parser.add_argument("--images", type=int, default=100, help="how many, from the start of the split")

@@ -1,5 +1,6 @@
 """Timing for all the benchmarks: contenders run in one process, in turn, on the same inputs."""
 
+import argparse
 import os
 import platform
 import subprocess
@@ -32,6 +33,13 @@ def processor_name() -> str:
 
 def print_machine() -> None:
     print(f"{processor_name()}, {os.cpu_count()} logical processors, {platform.system()}")
+
+
+def new_parser(description: str | None) -> argparse.ArgumentParser:
+    """A benchmark's arguments, starting with the one that they all take."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="where any network runs")
+    return parser
 
 
 def alternate(

@@ -1,0 +1,53 @@
+import json
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from classic_rcnn import Recipe
+from classic_rcnn.cli.main import main
+
+
+@dataclass
+class Outcome:
+    failure: object  #: None after a success; else the exit status, or the message
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.failure is None
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs a program's entry point in this process, with these arguments."""
+
+    def call(entry, *arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["rcnn", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            entry()
+        return Outcome(stop.value.code or None, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def rcnn(run):
+    return lambda *arguments: run(main, *arguments)
+
+
+@pytest.fixture(scope="session")
+def recipe_file(tiny, tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    path.write_text(Recipe.preset("paper", tiny).to_toml(), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def model(tiny_detector, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    tiny_detector.save(folder)
+    return folder

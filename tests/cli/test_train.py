@@ -1,0 +1,124 @@
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from classic_rcnn import RcnnError, Recipe
+from classic_rcnn.cli.scripts import SCRIPTS
+from classic_rcnn.features.weights import find_weights
+
+SCRIPT_FOLDER = Path(__file__).parents[2] / "scripts"
+RUN_FILES = {"recipe.toml", "splits.json", "model", "detections.json", "report.html", "metrics.json", "run.json"}
+
+
+@pytest.fixture
+def train(rcnn, blob_folder, recipe_file, tmp_path):
+    def call(*more, data=blob_folder):
+        return rcnn("train", data, "--recipe", recipe_file, "--out", tmp_path / "run", "--device", "cpu", *more)
+
+    return call
+
+
+@pytest.fixture
+def script(run):
+    return lambda name, *arguments: run(
+        lambda: runpy.run_path(str(SCRIPT_FOLDER / name), run_name="__main__"), *arguments
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_folder_and_three_ways_to_its_metrics(train, rcnn, blob_folder, tmp_path):
+    assert "mAP" in train().out
+    folder = tmp_path / "run"
+    assert {path.name for path in folder.glob("[!.]*")} == RUN_FILES
+    splits, metrics = (json.loads((folder / name).read_text()) for name in ("splits.json", "metrics.json"))
+    assert len(splits["train"]) + len(splits["test"]) == len({*splits["train"], *splits["test"]}) == 14
+    assert metrics["voc07"]["mAP"] > 0.8
+    assert '"auto"' not in (folder / "recipe.toml").read_text()
+
+    held_out = shutil.copytree(blob_folder, tmp_path / "held-out")
+    for name in splits["train"]:
+        for path in held_out.rglob(f"{Path(name).stem}.*"):
+            path.unlink()
+    assert rcnn("evaluate", held_out, "--model", folder, "--device", "cpu", "--json").json == metrics
+    threshold = ("--min-score", metrics["at_threshold"]["min_score"])
+    assert rcnn("evaluate", held_out, "--detections", folder / "detections.json", *threshold, "--json").json == metrics
+    assert "will flatter it" in rcnn("evaluate", blob_folder, "--model", folder).err
+
+
+def test_a_second_train_computes_nothing_even_without_the_cache(train, tmp_path):
+    first = train("--cache", tmp_path / "cache")
+    shutil.rmtree(tmp_path / "cache")
+    before, second = contents(tmp_path / "run"), train("--cache", tmp_path / "cache")
+    assert (second.out, contents(tmp_path / "run")) == (first.out, before)
+    assert "done in" not in second.err
+
+
+def test_nothing_is_written_over_unless_asked(train, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/notes.txt").write_text("mine")
+    assert "--overwrite" in train().failure
+    assert train("--overwrite").failure is None
+    before = contents(tmp_path / "run")
+    assert "svm.negative_iou was 0.3" in train("--set", "svm.negative_iou=0.2").failure
+    assert contents(tmp_path / "run") == before
+    assert train("--set", "svm.negative_iou=0.2", "--overwrite").failure is None
+    assert (tmp_path / "run/notes.txt").read_text() == "mine"
+
+
+def test_a_truncated_image_is_named_before_any_work(train, blob_folder, tmp_path):
+    broken = sorted(shutil.copytree(blob_folder, tmp_path / "data").rglob("*.png"))[3]
+    broken.write_bytes(broken.read_bytes()[:200])
+    assert broken.name in train(data=tmp_path / "data").failure
+    assert not (tmp_path / "run").exists()
+
+
+def test_with_no_gpu_and_no_preset_it_stops_with_advice(rcnn, blob_folder, tmp_path):
+    message = rcnn("train", blob_folder, "--out", tmp_path / "run", "--device", "cpu").failure
+    assert all(words in message for words in ("would take roughly", "--preset modern", "--preset small"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_killed_run_goes_on_to_the_same_result(train, blob_folder, recipe_file, tmp_path):
+    train()
+    expected = (tmp_path / "run/detections.json").read_bytes()
+    shutil.rmtree(tmp_path / "run")
+    arguments = ["train", blob_folder, "--recipe", recipe_file, "--out", tmp_path / "run", "--device", "cpu"]
+    command = [sys.executable, "-m", "classic_rcnn", *arguments, "--cache", tmp_path / "cache"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("features: done") for line in process.stderr)
+        process.kill()
+    assert "features: cached" in train("--cache", tmp_path / "cache").err
+    assert (tmp_path / "run/detections.json").read_bytes() == expected
+
+
+def test_the_scripts_in_order_give_what_train_gives(script, train, blob_folder, recipe_file, tmp_path):
+    staged, tuned, names = tmp_path / "staged", ("--set", "finetune.iterations=2"), list(SCRIPTS.values())
+    assert "01_data.py" in script(names[1], staged).failure
+    cold = ("--cache", tmp_path / "cache", "--device", "cpu")
+    assert script(names[0], blob_folder, "--recipe", recipe_file, "--out", staged, *tuned, *cold).failure is None
+    assert "02_proposals.py" in script("06_svms.py", staged).failure
+    for name in names[1:]:
+        assert script(name, staged).failure is None
+    assert sorted(path.stem for path in (staged / "pictures").iterdir()) == [Path(name).stem for name in names]
+    train(*tuned)
+    for name in ("detections.json", "metrics.json", "model/model.json", "recipe.toml"):
+        assert (staged / name).read_bytes() == (tmp_path / "run" / name).read_bytes()
+
+
+def test_the_demo(rcnn, tmp_path):
+    try:
+        for preset in ("small", "modern"):
+            find_weights(Recipe.preset(preset).features)
+    except RcnnError:
+        pytest.skip("needs pretrained weights, which could not be downloaded")
+    assert str(tmp_path / "pictures") in rcnn("demo", "--out", tmp_path).out
+    assert json.loads((tmp_path / "metrics.json").read_text())["voc07"]["mAP"] >= 0.8
+    assert {path.name for path in (tmp_path / "pictures").iterdir()} == {"shapes.jpg", "photographs.jpg"}

@@ -52,8 +52,8 @@ class Pooling(Settings, frozen=True):
     size: Annotated[int, Meta(ge=64, le=2048)] = 518  #: the longer side of a view, as the backbone sees it
     zoom: Annotated[float, Meta(ge=0, le=8)] | Auto = 0.0  #: at which tiles are cut; 0 for none
     overlap: Annotated[float, Meta(gt=0, le=0.75)] | Auto = 0.25  #: of neighbouring tiles, as a share of their side
-    grid: Annotated[int, Meta(ge=1, le=16)] = 4
-    context: Fraction = 0.1  #: the margin on each side, as a share of the box
+    grid: Annotated[int, Meta(ge=1, le=16)] = 5
+    context: Fraction = 0.17  #: the margin on each side, as a share of the box
     channels: Size = 256  #: that PCA keeps
 
 

@@ -22,12 +22,13 @@ from classic_rcnn.settings import resolved
 from classic_rcnn.threads import stream
 from classic_rcnn.training import scaling
 from classic_rcnn.training.calibration import choose_threshold, fit_calibration
-from classic_rcnn.training.matching import regression_pairs, svm_negatives, svm_positives, thinned
+from classic_rcnn.training.matching import regression_pairs, svm_negatives, svm_positives
 from classic_rcnn.training.regression import fit_ridge
 from classic_rcnn.training.svm import Examples, Miner
 
 FOLDS = 3
-_CALIBRATION_PATCHES = 400
+_CALIBRATION_PATCHES, _CALIBRATION_OBJECTS = 400, 1200  # whichever comes first
+_PLENTY = 5000  # positives, or pairs that refine a shared regressor, for one class
 _HARDEST_KEPT = 8
 
 
@@ -66,20 +67,19 @@ class HeadStages:
         return miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
 
     def _chosen_positives(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each patch's positives, as box numbers and targets. Where memory is short, an object brings fewer."""
-        settings, objects = self.recipe.svm, sum(len(patch.truth.boxes) for patch in self.patches)
-        per_object = min(
-            settings.per_object, int(settings.memory_gb * 1e9 / (4 * self.store.extractor.top_width * objects)) - 1
-        )
+        """Each patch's positives, as box numbers and targets."""
+        settings, classes = self.recipe.svm, len(self.classes)
+        objects = np.bincount(np.concatenate([patch.truth.labels for patch in self.patches]), minlength=classes)
+        # An object brings fewer proposals with it where its class has plenty, or where memory is short.
+        affordable = int(settings.memory_gb * 1e9 / (4 * self.store.extractor.top_width * objects.sum())) - 1
+        most = np.clip(_PLENTY // np.maximum(objects, 1), 1, None).clip(0, max(min(settings.per_object, affordable), 0))
 
         def positives(patch: Patch) -> tuple[np.ndarray, np.ndarray]:
-            truth, boxes = patch.truth, self.store.boxes(patch)
-            near, owners = svm_positives(
-                boxes, truth, settings.positive_iou if per_object > 0 else 1, max(per_object, 1)
-            )
+            truth = patch.truth
+            near, owners = svm_positives(self.store.boxes(patch), truth, settings.positive_iou, most[truth.labels])
             labels = np.append(truth.labels, truth.labels[owners])
             which = np.append(np.arange(len(truth.boxes)), len(truth.boxes) + near)
-            return which, (labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
+            return which, (labels[:, None] == np.arange(classes)).astype(np.int8)
 
         return self.machine.map(positives, self.patches, "matching")
 
@@ -99,25 +99,21 @@ class HeadStages:
 
         def pairs(number: int) -> tuple[np.ndarray, ...]:
             boxes, truth = self.store.training_boxes(self.patches[number]), self.patches[number].truth
-            near, objects = thinned(*regression_pairs(boxes, truth, settings.min_iou), settings.per_object)
+            near, objects = regression_pairs(boxes, truth, settings.min_iou, settings.per_object)
             return (np.full(len(near), number), near, truth.labels[objects], encode(boxes[near], truth.boxes[objects]))
 
         found = self.machine.map(pairs, range(len(self.patches)), "pairing")
         owners, boxes, labels, offsets = map(np.concatenate, zip(*found, strict=True))
 
-        def fit(pairs: np.ndarray, base: Linear) -> Linear:
-            pairs = pairs[self._sample(len(pairs), settings.max_pairs)]
+        def fit(pairs: np.ndarray, base: Linear, most: int) -> Linear:
+            pairs = pairs[self._sample(len(pairs), most)]
             return fit_ridge(self._design(owners[pairs], boxes[pairs]), offsets[pairs], base, scale, settings.penalty)
 
-        base, present = Linear.zeros(4, width), np.unique(labels)
+        base, most, present = Linear.zeros(4, width), settings.max_pairs, np.unique(labels)
         if settings.shared:
-            base = fit(np.arange(len(labels)), base)
-        own = {}
-        if len(present) > settings.shared:  # a lone class has nothing to add to the shared regressor
-            own = {
-                label: fit(np.flatnonzero(labels == label), base)
-                for label in track(present, len(present), "regression")
-            }
+            base, most = fit(np.arange(len(labels)), base, most), min(most, _PLENTY)
+            present = present if len(present) > 1 else present[:0]  # a lone class has nothing to add
+        own = {k: fit(np.flatnonzero(labels == k), base, most) for k in track(present, len(present), "regression")}
         return Linear.stack([own.get(label, base) for label in range(len(self.classes))]).arrays("regressors")
 
     def _design(self, owners: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -140,7 +136,9 @@ class HeadStages:
             return replace(detector, heads=heads[folds[number]]).candidates(self.store.proposals(patch), patch.view)
 
         images = self.patches[-1].number + 1
-        chosen = set(self._sample(images, max(images * _CALIBRATION_PATCHES // len(self.patches), 1)).tolist())
+        boxes = sum(len(patch.truth.boxes) for patch in self.patches)
+        share = min(_CALIBRATION_PATCHES / len(self.patches), _CALIBRATION_OBJECTS / boxes)
+        chosen = set(self._sample(images, max(round(share * images), 1)).tolist())
         numbers = [number for number, patch in enumerate(self.patches) if patch.number in chosen]
         parts = self.machine.stream(look, numbers, "calibration")
         judged, outcomes, objects = [], [], 0

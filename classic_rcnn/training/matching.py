@@ -9,6 +9,8 @@ from classic_rcnn.boxes import area, intersection, iou
 BACKGROUND, IGNORED = -1, -2
 _INSIDE = 0.5  # a box with more than this share of its area in an ignored region teaches nothing
 
+Pairs = tuple[np.ndarray, np.ndarray]  #: the numbers of some boxes, and of the object of each
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -47,28 +49,26 @@ def svm_negatives(boxes: np.ndarray, truth: Truth, classes: int, negative_iou: f
     return negative
 
 
-def regression_pairs(boxes: np.ndarray, truth: Truth, min_iou: float) -> tuple[np.ndarray, np.ndarray]:
-    """Box regression (appendix C): the boxes whose best IoU is over ``min_iou``, and the object of each."""
-    index, overlap = best_match(boxes, truth.boxes)
-    near = np.flatnonzero(overlap > min_iou)
-    return near, index[near]
-
-
-def svm_positives(
-    boxes: np.ndarray, truth: Truth, positive_iou: float, per_object: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Beyond the paper, whose only positives are the objects: proposals from ``positive_iou`` up, and their objects."""
+def svm_positives(boxes: np.ndarray, truth: Truth, positive_iou: float, most: np.ndarray) -> Pairs:
+    """Beyond the paper, whose only positives are the objects: for each, ``most`` proposals from ``positive_iou`` up."""
     index, overlap = best_match(boxes, truth.boxes)
     near = np.flatnonzero((overlap >= positive_iou) & (positive_iou < 1))
-    return thinned(near, index[near], per_object)
+    return _thinned(near, index[near], most)
 
 
-def thinned(rows: np.ndarray, objects: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """At most so many of each object's rows, evenly spread, so that large objects do not crowd out small; 0 for all."""
-    keep = np.full(len(rows), most == 0)
+def regression_pairs(boxes: np.ndarray, truth: Truth, min_iou: float, most: int = 0) -> Pairs:
+    """Box regression (appendix C): the boxes whose best IoU is over ``min_iou``; for each object ``most``, or all."""
+    index, overlap = best_match(boxes, truth.boxes)
+    near = np.flatnonzero(overlap > min_iou)
+    return _thinned(near, index[near], np.full(len(truth.boxes), most)) if most else (near, index[near])
+
+
+def _thinned(rows: np.ndarray, objects: np.ndarray, most: np.ndarray) -> Pairs:
+    """An evenly spread few of each object's rows, so that large objects do not crowd out small ones."""
+    keep = np.zeros(len(rows), bool)
     for number in np.unique(objects):
         own = np.flatnonzero(objects == number)
-        keep[own[((np.arange(most) + 0.5) * len(own) / max(most, 1)).astype(int)]] = True
+        keep[own[((np.arange(most[number]) + 0.5) * len(own) / max(most[number], 1)).astype(int)]] = True
     return rows[keep], objects[keep]
 
 

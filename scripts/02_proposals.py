@@ -19,8 +19,8 @@ def main(run: Run, picture: Path) -> None:
     proposals = propose(data, run.stages.recipe, run.stages.machine)
     print_proposal_quality(run.splits.train_name, proposal_quality(data, proposals))
 
-    sample, boxes = next((s, found) for s, found in zip(data, proposals, strict=True) if len(s.boxes) and len(found))
-    nearest = boxes[iou(sample.boxes, boxes).argmax(axis=1)]
+    sample, boxes = next((s, found) for s, found in zip(data, proposals, strict=True) if len(s.boxes))
+    nearest = boxes[iou(sample.boxes, boxes).argmax(axis=1)] if len(boxes) else boxes
     views = {"The first 20": boxes[:20], "The first 200": boxes[:200], "The best for each object": nearest}
     save_image(picture, sheet([draw_boxes(sample.image(), shown) for shown in views.values()], list(views), columns=3))
 

@@ -31,15 +31,16 @@ def main(run: Run, picture: Path) -> None:
     for patch in patches[-40:]:
         regions = store.proposals(patch)
         likeness = queries @ directions(regions.pool5(np.arange(len(regions.boxes)))).T
-        for found, row in zip(matches, likeness, strict=True):
-            found += [(row[best], patch, regions.boxes[best]) for best in np.argsort(-row)[:1]]
+        for own, found, row in zip(asked, matches, likeness, strict=True):
+            if patch is not own:
+                found += [(row[best], patch, regions.boxes[best]) for best in np.argsort(-row)[:1]]
 
     crops, captions = [], []
     for patch, found in zip(asked, matches, strict=True):
         nearest = sorted(found, key=lambda match: -match[0])[:6]
         crops += [warp(p.image(), [box])[0] for _, p, box in [(1, patch, patch.truth.boxes[0]), *nearest]]
         captions += [run.splits.train.classes[patch.truth.labels[0]], *(f"cosine {m[0]:.2f}" for m in nearest)]
-    save_image(picture, sheet(crops, captions, columns=len(crops) // len(asked), cell=160))
+    save_image(picture, sheet(crops, captions, columns=min(len(patches), 7), cell=160))
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def recipe(
 
 def cache(
     prune: Annotated[bool, Option("--prune", help="Evict the least recently used, down to the limit.")] = False,
-    clear: Annotated[bool, Option("--clear", help="Remove every entry. Models and runs are not touched.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Remove all but fine-tuned networks and checkpoints.")] = False,
     folder: options.CacheFolder = None,
 ) -> None:
     """Show what the cache holds, or free its space."""
@@ -86,6 +86,8 @@ def cache(
     from classic_rcnn.pipeline.progress import file_size
 
     store = Cache(folder)
+    if clear:  # these can be days of work, and an unfinished run has no other copy
+        store.pinned |= {f"finetuning/{path.stem}" for path, _ in store.entries() if path.parent.name == "finetuning"}
     if prune or clear:
         print(f"Freed {file_size(store.prune(0 if clear else None))}.")
     counts: Counter[str] = Counter()

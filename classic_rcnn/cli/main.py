@@ -43,6 +43,10 @@ def run_plainly(program: Callable[[], object]) -> None:
         program()
     except RcnnError as error:
         sys.exit(f"Error: {error}")
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
+            raise
+        sys.exit("Error: the card is out of memory; lower warp.size or finetune.background, or use --device cpu")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         advice = "; free some (`rcnn cache --clear`), and the same command goes on" * (error.errno == errno.ENOSPC)

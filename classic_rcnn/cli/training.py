@@ -70,9 +70,12 @@ def demo(
 ) -> None:
     """Train the small preset on generated shapes; run the bundled model on photographs."""
     from classic_rcnn.cli.output import print_metrics
-    from classic_rcnn.pipeline.demo import run_demo
+    from classic_rcnn.pipeline.demo import draw_photographs, run_demo
     from classic_rcnn.pipeline.machine import Machine
 
-    print_metrics(run_demo(out, Machine(device, jobs, cache), overwrite))
+    machine = Machine(device, jobs, cache)
+    print_metrics(run_demo(out, machine, overwrite))
     print("\nThe shapes are a smoke test: their mAP says nothing of accuracy on photographs.")
-    print(f"The pictures are in {out / 'pictures'}, and the report is {out / 'report.html'}.")
+    print(f"The report is {out / 'report.html'}.", flush=True)
+    draw_photographs(out, machine)
+    print(f"The pictures, of the shapes and of the bundled model on photographs, are in {out / 'pictures'}.")

@@ -1,6 +1,5 @@
 """A labelled image, and a set of them."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from classic_rcnn.boxes import area, as_boxes, clip, sizes
 from classic_rcnn.data import names
 from classic_rcnn.data.images import ImageSource, load_image, pixel_digest, read_header
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.files import digest_of
 
 MAX_CLASSES = 10_000
 
@@ -47,7 +47,7 @@ class Sample:
         if self.path is None:
             return pixel_digest(self.image())
         try:
-            return hashlib.sha256(self.path.read_bytes()).hexdigest()
+            return digest_of(self.path)
         except OSError as error:
             raise RcnnError(f"{self.path}: cannot read the image: {error.strerror}") from None
 

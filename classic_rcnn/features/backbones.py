@@ -81,11 +81,11 @@ def _from_timm(backbone: str) -> tuple[nn.Module, dict[str, Any]]:
     import timm
 
     name = timm_name(backbone)
-    options: dict[str, Any] = (
-        {"dynamic_img_size": True, "dynamic_img_pad": True} if "vit" in name.split(".")[0].split("_") else {}
-    )
     try:
-        model: Any = timm.create_model(name, num_classes=0, **options)
+        try:  # most transformers take other sizes than their own only if asked
+            model: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True, dynamic_img_pad=True)
+        except TypeError:
+            model = timm.create_model(name, num_classes=0)
     except RuntimeError as error:
         raise RcnnError(f"features.backbone={backbone}: {error}") from None
     if name.startswith("vgg"):

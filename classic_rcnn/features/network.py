@@ -1,5 +1,6 @@
 """The network that R-CNN runs on each warped box: a backbone, fc6, fc7, and an N + 1 way classifier."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -34,8 +35,8 @@ class RegionNetwork(nn.Module):
         try:
             with torch.no_grad():
                 self.pool5_width = self.pool5(torch.zeros((1, size, size, 3), dtype=torch.uint8)).shape[1]
-        except RuntimeError:
-            raise RcnnError(f"warp.size={size} does not suit {backbone}; try a larger one") from None
+        except (RuntimeError, AssertionError):
+            raise RcnnError(f"warp.size={size} does not suit {backbone}; try the size that it was made for") from None
         # Networks that were published without dense layers get narrower ones.
         width = 4096 if self.backbone.chain is not None else 1024
         inputs = {"fc6": self.pool5_width, "fc7": width}
@@ -83,6 +84,13 @@ def float_arrays(module: nn.Module, prefix: str) -> Arrays:
     """A module's weights, for storing."""
     state = module.state_dict().items()
     return {f"{prefix}.{key}": value.cpu().contiguous().numpy() for key, value in state if value.is_floating_point()}
+
+
+def digest_of_arrays(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for array in arrays.values():
+        digest.update(array.data)
+    return digest.hexdigest()
 
 
 def load_arrays(module: nn.Module, arrays: Arrays, prefix: str) -> None:

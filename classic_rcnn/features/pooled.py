@@ -15,7 +15,8 @@ from classic_rcnn.features.hardware import FLOAT_TYPES
 from classic_rcnn.features.network import float_arrays, load_arrays, seeded
 from classic_rcnn.features.packing import Arrays
 from classic_rcnn.features.pooling import roi_align, summed_area
-from classic_rcnn.features.weights import digest_of, find_weights, read_weights
+from classic_rcnn.features.weights import find_weights, read_weights
+from classic_rcnn.files import digest_of
 from classic_rcnn.heads import Linear
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import Pooling
@@ -32,6 +33,8 @@ class FrozenBackbone:
 
     def __init__(self, backbone: Backbone, digest: str, recipe: Recipe, device: torch.device) -> None:
         self.digest, self.size, self.device = digest, recipe.pooling.size, device
+        #: All that :meth:`encode` depends on, besides the image.
+        self.identity = (recipe.features.backbone, digest, self.size, recipe.features.precision, device.type)
         #: Published weights are named by their hash. A user's own go into the model.
         self.held = float_arrays(backbone, "backbone") if recipe.features.weights else {}
         self._fast = copy.deepcopy(backbone).eval().requires_grad_(False).to(device)
@@ -66,7 +69,10 @@ class FrozenBackbone:
         zoom = self.size / shape.max()
         target = np.maximum(np.rint(shape * zoom / cell).astype(int) * cell, self._fast.least_input)
         resized = cv2.resize(image, target.tolist(), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
-        maps, scenes = self._fast.map_and_scene(torch.from_numpy(resized)[None].to(self.device))
+        try:
+            maps, scenes = self._fast.map_and_scene(torch.from_numpy(resized)[None].to(self.device))
+        except AssertionError as error:  # how timm refuses a size
+            raise RcnnError(f"features.method=pool needs a backbone that takes any size of image: {error}") from None
         arrays = {"map": maps[0].permute(1, 2, 0), "scene": scenes[0]}
         return {name: array.cpu().half().contiguous().numpy() for name, array in arrays.items()}
 
@@ -140,7 +146,7 @@ class PooledExtractor:
         self.backbone, self.projection, self.settings = backbone, projection, recipe.pooling
         appearance = self.settings.grid**2 * len(projection.channels.bias)
         self.pool5_width = appearance + _LIKENESS_GRID**2 + len(projection.mean_scene) + 2 * len(_SIZE_STEPS)
-        self.top_width = self.pool5_width
+        self.top_width, self.identity = self.pool5_width, backbone.identity
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """What a saved model holds: a description for JSON, and float arrays."""

@@ -15,7 +15,7 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.features import int8, packing
 from classic_rcnn.features.device_warping import DeviceImages
 from classic_rcnn.features.hardware import FLOAT_TYPES
-from classic_rcnn.features.network import RegionNetwork, float_arrays
+from classic_rcnn.features.network import RegionNetwork, digest_of_arrays, float_arrays
 from classic_rcnn.features.packing import Arrays
 from classic_rcnn.features.warping import fill_colours, place, warp
 from classic_rcnn.recipe import Recipe
@@ -23,7 +23,7 @@ from classic_rcnn.settings import Warp
 from classic_rcnn.threads import stream
 
 # Input pixels in a batch. On a CPU, 16 crops of 227 keep each layer's maps within the processor's cache.
-_BATCH_PIXELS = {"cpu": 16 * 227**2, "cuda": 256 * 227**2}
+_BATCH_PIXELS = {"cpu": 16 * 227**2, "cuda": 128 * 227**2}
 _DENSE_BATCH = 256
 
 
@@ -48,10 +48,14 @@ class WarpedExtractor:
         self.network, self.ranges, self.settings, self.device = network, ranges, recipe.warp, device
         self.pool5_width, self.top_width = network.pool5_width, network.top_width
         self._dtype = FLOAT_TYPES.get(recipe.features.precision, torch.float32)
+        weights = digest_of_arrays(float_arrays(network.backbone, ""))
+        in_int8 = recipe.features.precision == "int8"
+        #: All that :meth:`encode` depends on, besides the image and the boxes.
+        self.identity = (weights, recipe.warp, recipe.features.precision, device.type, dict(ranges) if in_int8 else {})
         self._card = threading.Lock()
         self._fast = copy.deepcopy(network).eval().requires_grad_(False)
         _fold_batch_norms(self._fast)
-        if recipe.features.precision == "int8":
+        if in_int8:
             if self._fast.backbone.chain is not None:
                 self._fast.dense = nn.ModuleDict({k: int8.Int8Linear(v) for k, v in self._fast.dense.items()})
             self._fast.add_module("backbone", int8.quantise(self._fast.backbone, ranges))

@@ -1,6 +1,5 @@
 """Finding and reading a backbone's pretrained weights."""
 
-import hashlib
 import pickle
 from pathlib import Path
 
@@ -32,11 +31,6 @@ def find_weights(features: Features) -> Path:
             raise RcnnError(f"{features.weights}: no such weights file")
         return Path(features.weights)
     return _torchvision_alexnet() if features.backbone == "alexnet" else _hub_weights(features.backbone)
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:

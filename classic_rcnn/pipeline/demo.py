@@ -31,17 +31,16 @@ def run_demo(folder: Path, machine: Machine, overwrite: bool = False) -> dict[st
         detector = Detector.load(folder, device=machine.device_name)
         images = [sample.image() for sample in splits.test.samples[:12]]
     save_image(folder / "pictures" / "shapes.jpg", _sheet_of_detections(detector, images, columns=4))
-    _draw_photographs(folder / "pictures" / "photographs.jpg", machine)
     return metrics
 
 
-def _draw_photographs(path: Path, machine: Machine) -> None:
+def draw_photographs(folder: Path, machine: Machine) -> None:
     """The bundled model, which needs no training, on the photographs that come with scikit-image."""
     from skimage import data
 
     detector = Detector.load(device=machine.device_name)
     photographs = [data.astronaut(), data.chelsea(), load_image(data.camera()), data.stereo_motorcycle()[0]]
-    save_image(path, _sheet_of_detections(detector, photographs, columns=2))
+    save_image(folder / "pictures" / "photographs.jpg", _sheet_of_detections(detector, photographs, columns=2))
 
 
 def _sheet_of_detections(detector: Detector, images: list[np.ndarray], columns: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from classic_rcnn.data.export import check_export, export_labels
 from classic_rcnn.detections import Detections
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import OUTPUT_MARK, write_file
+from classic_rcnn.files import OUTPUT_MARK, digest_of, write_file
 from classic_rcnn.pipeline.inputs import Input
 
 
@@ -41,7 +41,7 @@ class Frame:
 
 
 class DetectFolder:
-    """It keeps a list of the files that it wrote, with their sizes, and replaces only those, if unchanged."""
+    """It keeps a list of the files that it wrote, with their hashes, and replaces only those, if unchanged."""
 
     def __init__(self, folder: Path, export: str | None = None) -> None:
         self.folder, self.export, self.labels = folder, export, folder / f"{export}-labels"
@@ -82,7 +82,7 @@ class DetectFolder:
             export_labels(Dataset(classes, samples, category_ids), self.export, self.labels)
 
     def _line(self, path: Path) -> str:
-        return json.dumps([path.relative_to(self.folder).as_posix(), path.stat().st_size])
+        return json.dumps([path.relative_to(self.folder).as_posix(), digest_of(path)])
 
 
 def _as_text(cell: str) -> str:

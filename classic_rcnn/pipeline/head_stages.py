@@ -154,11 +154,12 @@ class HeadStages:
         return {"calibration": curves, "min_score": np.array(choose_threshold(scores, true, objects))}
 
     def _folds(self) -> np.ndarray:
-        """Each patch's fold, dealt out in the order of their hashes, those with objects first."""
-        order = sorted(
-            range(len(self.patches)), key=lambda n: (not len(self.patches[n].truth.boxes), self.patches[n].content)
-        )
-        return np.argsort(order) % FOLDS
+        """Each patch's fold. Tiles overlap, so whole images are dealt out, unless there are too few of them."""
+        hands = [(patch.sample.crowd.all(), patch.sample.digest) for patch in self.patches]
+        if len({digest for is_empty, digest in hands if not is_empty}) < FOLDS:
+            return np.argsort(np.argsort([-len(patch.truth.boxes) for patch in self.patches], kind="stable")) % FOLDS
+        turn = {hand: index for index, hand in enumerate(sorted(set(hands)))}  # those with objects first
+        return np.array([turn[hand] for hand in hands]) % FOLDS
 
     def _sample(self, total: int, count: int, *salt: int) -> np.ndarray:
         """At most ``count`` of the numbers below ``total``, sorted."""

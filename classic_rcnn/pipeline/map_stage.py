@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from classic_rcnn.features.pooled import FrozenBackbone, PooledExtractor, Projection
-from classic_rcnn.features.weights import digest_of, find_weights
+from classic_rcnn.features.weights import find_weights
+from classic_rcnn.files import digest_of
 from classic_rcnn.pipeline.cache import Arrays, fingerprint
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.patches import Patch
-from classic_rcnn.pipeline.regions import RegionStore, features_key
+from classic_rcnn.pipeline.regions import ENCODING_VERSION, features_key
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.training.projection import fit_projection
 
@@ -23,13 +24,11 @@ class MapStage:
 
     def __init__(self, patches: Sequence[Patch], recipe: Recipe, machine: Machine) -> None:
         self.patches, self.recipe, self.machine = patches, recipe, machine
-        features, digest = recipe.features, digest_of(find_weights(recipe.features))
-        arithmetic = (features.precision, machine.device.type)
-        self._map_key = fingerprint("map", VERSION, features.backbone, digest, recipe.pooling.size, arithmetic)
+        features = recipe.features
+        maps = (features.backbone, digest_of(find_weights(features)), features.precision, machine.device.type)
+        pca = ([patch.content for patch in patches], recipe.pooling.size, recipe.pooling.channels, recipe.seed)
         #: Of this stage's result, and of the rows that the later stages read.
-        self.key = fingerprint(
-            self.name, self._map_key, [p.content for p in patches], recipe.pooling.channels, recipe.seed
-        )
+        self.key = fingerprint(self.name, VERSION, ENCODING_VERSION, maps, pca)
         self.rows_key = fingerprint("rows", self.key, recipe.pooling)
 
     @cached_property
@@ -40,11 +39,11 @@ class MapStage:
         return self.backbone.largest_map_bytes
 
     def compute(self) -> Arrays:
-        count = -(-_PCA_CELLS // len(self.patches))
+        count, backbone = -(-_PCA_CELLS // len(self.patches)), self.backbone
 
         def sample(patch: Patch) -> tuple[np.ndarray, np.ndarray]:
-            key = features_key(self._map_key, patch)
-            encoded = self.machine.cache.fetch(key, lambda: self.backbone.encode(patch.image()))
+            key = features_key(backbone.identity, patch)
+            encoded = self.machine.cache.fetch(key, lambda: backbone.encode(patch.image()))
             cells = encoded["map"].reshape(-1, len(encoded["scene"]))
             rng = np.random.default_rng([self.recipe.seed, int(patch.sample.digest, 16), *patch.view.window])
             return cells[rng.permutation(len(cells))[:count]], encoded["scene"]
@@ -52,6 +51,5 @@ class MapStage:
         cells, scenes = zip(*self.machine.map(sample, self.patches, self.name), strict=True)
         return fit_projection(np.vstack(cells), np.vstack(scenes), self.recipe.pooling.channels).arrays()
 
-    def store(self, result: Arrays) -> RegionStore:
-        extractor = PooledExtractor(self.backbone, Projection.from_arrays(result), self.recipe)
-        return RegionStore(extractor, self._map_key, self.recipe, self.machine.cache)
+    def extractor(self, result: Arrays) -> PooledExtractor:
+        return PooledExtractor(self.backbone, Projection.from_arrays(result), self.recipe)

@@ -11,22 +11,23 @@ import torch
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features import int8
 from classic_rcnn.features.hardware import auto_takes_int8, best_float
-from classic_rcnn.features.network import RegionNetwork, float_arrays, seeded
+from classic_rcnn.features.network import RegionNetwork, digest_of_arrays, float_arrays, seeded
 from classic_rcnn.features.warped import WarpedExtractor, warp_for
-from classic_rcnn.features.weights import digest_of, find_weights, read_weights
+from classic_rcnn.features.weights import find_weights, read_weights
+from classic_rcnn.files import digest_of
 from classic_rcnn.heads import Linear
 from classic_rcnn.pipeline.cache import Arrays, fingerprint
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.patches import Patch, proposals_of
 from classic_rcnn.pipeline.progress import say, track
-from classic_rcnn.pipeline.regions import RegionStore
+from classic_rcnn.pipeline.regions import ENCODING_VERSION
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import resolved
 from classic_rcnn.training.finetuning import WindowClassifier
 from classic_rcnn.training.sgd import Sgd
 from classic_rcnn.training.windows import Batch, Images, WindowSampler
 
-VERSION, ROWS_VERSION = 1, 1
+VERSION = 1
 CHECKPOINT = "-checkpoint"  #: added to the stage's key
 CHECKPOINT_EVERY = 15.0  # seconds at least; longer where writing one would take over 2% of the time
 _RANGE_IMAGES, _RANGE_BOXES = 8, 31
@@ -71,7 +72,7 @@ class NetworkStage:
         tuning = fingerprint(self.name, VERSION, start, windows_key, recipe.finetune, self._precision)
         #: Of this stage's result, and of the rows that the later stages read.
         self.key = tuning if recipe.finetune.iterations else None
-        self.rows_key = fingerprint("rows", ROWS_VERSION, self.key or start, features.precision)
+        self.rows_key = fingerprint("rows", ENCODING_VERSION, self.key or start, features.precision)
 
     @cached_property
     def pretrained(self) -> tuple[RegionNetwork, list[str]]:
@@ -104,7 +105,10 @@ class NetworkStage:
         if not _is_finite(model):
             raise RcnnError("fine-tuning left weights that are not finite; lower finetune.rate")
         softmax = Linear(*(parameter.detach().cpu().numpy() for parameter in model.softmax.parameters()))
-        return float_arrays(network, "network") | softmax.arrays("classifier") | {"losses": np.array(sgd.losses)}
+        weights = float_arrays(network, "network")
+        # Another thread count, or a GPU, would not give these very weights again: later stages note their digest.
+        digest = np.frombuffer(digest_of_arrays(weights).encode(), np.uint8)
+        return weights | softmax.arrays("classifier") | {"losses": np.array(sgd.losses), "network_digest": digest}
 
     def _batches(self, iterations: range, network: RegionNetwork) -> Iterator[Batch]:
         patches, machine = self.patches, self.machine
@@ -113,15 +117,12 @@ class NetworkStage:
         images = Images(lambda index: patches[index].image(), np.array([patch.view.size for patch in patches]))
         return sampler.batches(iterations, images, network, machine.device, machine.jobs)
 
-    def store(self, result: Arrays) -> RegionStore:
-        recipe, in_int8 = self.recipe, self.recipe.features.precision == "int8"
+    def extractor(self, result: Arrays) -> WarpedExtractor:
+        recipe = self.recipe
         network = RegionNetwork.from_arrays(result, recipe) if self.key else self.pretrained[0]
         # A model that was trained in floats may yet be opened on a machine where ``auto`` means int8.
-        ranges = self._int8_ranges(network) if in_int8 or auto_takes_int8(recipe.features) else {}
-        key = fingerprint("extractor", self.rows_key, ranges if in_int8 else None)
-        return RegionStore(
-            WarpedExtractor(network, ranges, recipe, self.machine.device), key, recipe, self.machine.cache
-        )
+        needs_ranges = recipe.features.precision == "int8" or auto_takes_int8(recipe.features)
+        return WarpedExtractor(network, self._int8_ranges(network) if needs_ranges else {}, recipe, self.machine.device)
 
     def _int8_ranges(self, network: RegionNetwork) -> int8.Ranges:
         """From a few images, picked by content so that adding others seldom changes them."""

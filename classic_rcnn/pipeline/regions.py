@@ -9,9 +9,11 @@ from classic_rcnn.pipeline.cache import Cache, fingerprint
 from classic_rcnn.pipeline.patches import Patch, proposals_of
 from classic_rcnn.recipe import Recipe
 
+ENCODING_VERSION = 1
 
-def features_key(extractor_key: str, patch: Patch, boxes: np.ndarray | None = None) -> str:
-    return fingerprint("features", extractor_key, patch.content, boxes)
+
+def features_key(identity: object, patch: Patch, boxes: np.ndarray | None = None) -> str:
+    return fingerprint("features", ENCODING_VERSION, identity, patch.content, boxes)
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,6 @@ class RegionStore:
     """Whatever is missing from the cache, evicted or damaged, is computed when it is asked for."""
 
     extractor: Extractor
-    extractor_key: str
     recipe: Recipe
     cache: Cache
 
@@ -54,7 +55,7 @@ class RegionStore:
         return all(self.cache.has(self._key(patch, boxes)) for boxes in (self.boxes(patch), patch.truth.boxes))
 
     def _key(self, patch: Patch, boxes: np.ndarray) -> str:
-        return features_key(self.extractor_key, patch, boxes if self.extractor.per_box else None)
+        return features_key(self.extractor.identity, patch, boxes if self.extractor.per_box else None)
 
     def _regions(self, patch: Patch, boxes: np.ndarray, store: bool = True) -> Regions:
         encoded = self.cache.fetch(self._key(patch, boxes), lambda: self.extractor.encode(patch.image(), boxes), store)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from classic_rcnn import model_file
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.splits import Splits
@@ -25,6 +27,7 @@ from classic_rcnn.pipeline.stages import VERSIONS, Stages
 from classic_rcnn.recipe import Recipe
 
 _EVALUATION_FILES = ("metrics.json", "detections.json", "report.html")
+_LOSSES = "losses.json"
 _PICTURES = 8
 
 
@@ -82,6 +85,8 @@ class Run:
         if stage in self.stages.keys:
             self.stages.result(stage)
             for name, seconds in self.stages.seconds.items():
+                if name == "finetuning":
+                    write_file(self.folder / _LOSSES, json.dumps(np.round(self.stages.losses(), 5).tolist()))
                 self._note(name, seconds)
 
     def train(self) -> Detector:
@@ -132,6 +137,7 @@ class Run:
             self.splits.test,
             {name: done.seconds for name, done in self.record.stages.items() if done.seconds},
         )
+        losses = self.folder / _LOSSES
         shown = range(0, len(test), -(-len(test) // _PICTURES))
         write_report(
             self.folder / "report.html",
@@ -142,7 +148,7 @@ class Run:
                 (test[i].name, draw_detections(test[i].image(), found[i].above(detector.min_score), test.classes))
                 for i in shown
             ],
-            losses=self.stages.losses(),
+            losses=json.loads(losses.read_bytes()) if "finetuning" in self.keys and losses.is_file() else [],
             seconds=times | {"evaluation": seconds},
             notes=[
                 f"Trained on {self.splits.train_name} ({len(self.splits.train):,} images), "
@@ -153,7 +159,7 @@ class Run:
         )
 
     def _note(self, stage: str, seconds: float) -> None:
-        self.record.stages[stage] = Done(self.keys[stage], round(seconds, 2))
+        self.record.stages[stage] = Done(self.keys[stage], round(float(seconds), 2))
         write_json(self.folder / RECORD, self.record)
 
 

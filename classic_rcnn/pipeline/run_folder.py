@@ -79,7 +79,7 @@ def claim(folder: Path, new: Record) -> Record | None:
 
 
 def warn_if_trained_on(folder: Path, data: Dataset) -> None:
-    """Say so if ``folder`` is a run that learned from some of these images."""
-    record = read_record(folder)
+    """Say so if ``folder`` is a run, or the model of one, that learned from some of these images."""
+    record = read_record(folder.parent if folder.name == "model" else folder)
     if record and (seen := len(set(digests_of(data)) & set(record.train_digests))):
         say(f"The model was trained on {seen:,} of these {len(data):,} images, so its figures will flatter it.")

@@ -85,9 +85,11 @@ class Stages:
     def _fetch(self, stage: str) -> Arrays:
         cache, key, started = self.machine.cache, self.keys[stage], time.perf_counter()
         cache.pinned.add(key)
-        if (arrays := cache.read(key)) is None:
+        network = self._results.get("finetuning", {}).get("network_digest", np.zeros(0, np.uint8))
+        arrays = cache.read(key)
+        if arrays is None or not np.array_equal(arrays["made_with"], network):
             arrays = self._computations[stage]()
-            arrays["seconds"] = np.array(time.perf_counter() - started)
+            arrays |= {"seconds": np.array(time.perf_counter() - started), "made_with": network}
             cache.write(key, arrays)
             cache.remove(key + CHECKPOINT)
             say(f"{stage}: done in {duration(float(arrays['seconds']))}")
@@ -144,7 +146,7 @@ class Stages:
 
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         """What ``detector.detect`` finds in each image, by way of the cache if their features fit in it."""
-        store, patches = self.store, patches_of(data, self.recipe)
+        store, patches = RegionStore(detector.extractor, self.recipe, self.machine.cache), patches_of(data, self.recipe)
         keep = (len(self.patches) + len(patches)) * self.network.bytes_a_patch() < store.cache.limit
         parts = self.machine.stream(
             lambda patch: detector.candidates(store.proposals(patch, keep), patch.view), patches, "detection"
@@ -167,13 +169,19 @@ class Stages:
             cache.folder.mkdir(parents=True, exist_ok=True)
             free = shutil.disk_usage(cache.folder).free
             say(f"Features need about {file_size(needed)} in {cache.folder}; {file_size(free)} is free.")
+            if needed > free:
+                cache.limit = min(cache.limit, sum(stat.st_size for _, stat in cache.entries()) + int(0.8 * free))
             if needed > cache.limit:
-                say(f"That is past the cache's {file_size(cache.limit)}, which can slow training: see RCNN_CACHE_GB.")
+                say(
+                    f"The cache may hold only {file_size(cache.limit)}, so some will be computed more than once. "
+                    "To avoid that, free some space, or raise RCNN_CACHE_GB."
+                )
 
     @cached_property
     def store(self) -> RegionStore:
         """Region features from the finished network."""
-        return self.network.store(self.result(self.network.name) if self.network.key else {})
+        extractor = self.network.extractor(self.result(self.network.name) if self.network.key else {})
+        return RegionStore(extractor, self.recipe, self.machine.cache)
 
     @property
     def _heads(self) -> HeadStages:

@@ -33,6 +33,9 @@ class Sgd:
             momentum=settings.momentum,
             fused=True,
         )
+        # The optimiser would leave these unset if its first step were skipped, as fp16 steps that overflow are.
+        for parameter in model.parameters() if settings.momentum else ():
+            self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
 
     def step(self, loss_of: Callable[..., torch.Tensor], *batch: object) -> None:
@@ -60,7 +63,8 @@ class Sgd:
 
     def checkpoint(self) -> Arrays:
         """All that :meth:`restore` needs."""
-        arrays = {"losses": np.array(self.losses)} | float_arrays(self.model, "model")
+        arrays = {"losses": np.array(self.losses), "loss_scale": np.array(self._scaler.get_scale())}
+        arrays |= float_arrays(self.model, "model")
         for name, parameter in self.model.named_parameters():
             if (momentum := self.optimiser.state[parameter].get("momentum_buffer")) is not None:
                 arrays[f"momentum.{name}"] = momentum.cpu().contiguous().numpy()
@@ -68,8 +72,8 @@ class Sgd:
 
     def restore(self, checkpoint: Arrays) -> None:
         self.losses = checkpoint["losses"].tolist()
+        self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": float(checkpoint["loss_scale"])})
         load_arrays(self.model, checkpoint, "model")
         for name, parameter in self.model.named_parameters():
             if (momentum := checkpoint.get(f"momentum.{name}")) is not None:
-                buffer = torch.empty_like(parameter).copy_(torch.tensor(momentum))
-                self.optimiser.state[parameter]["momentum_buffer"] = buffer
+                self.optimiser.state[parameter]["momentum_buffer"].copy_(torch.from_numpy(momentum))

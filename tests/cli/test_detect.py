@@ -53,9 +53,10 @@ def test_the_users_files_are_never_written_over_but_its_own_are(detect, photos):
     for _ in range(2):
         assert len(detect(photos, "--json", out=photos).json) == 3
     assert "=1.png: would be overwritten" in detect(photos / "drawn", out=photos).failure
-    (photos / "counts.csv").write_text("corrected by the user")
+    corrected = (photos / "counts.csv").read_bytes().replace(b",1", b",2", 1)
+    (photos / "counts.csv").write_bytes(corrected)
     assert "counts.csv: would be overwritten" in detect(photos, out=photos).failure
-    assert (photos / "counts.csv").read_text() == "corrected by the user"
+    assert (photos / "counts.csv").read_bytes() == corrected
 
 
 @pytest.mark.parametrize("format", ["coco", "voc", "yolo"])

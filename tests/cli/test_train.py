@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -59,6 +60,15 @@ def test_a_second_train_computes_nothing_even_without_the_cache(train, tmp_path)
     before, second = contents(tmp_path / "run"), train("--cache", tmp_path / "cache")
     assert (second.out, contents(tmp_path / "run")) == (first.out, before)
     assert "done in" not in second.err
+
+
+def test_a_saved_model_is_evaluated_again_without_training(train, tmp_path):
+    arguments = ("--cache", tmp_path / "cache", "--set", "finetune.iterations=2")
+    first = train(*arguments)
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "run/report.html").unlink()
+    second = train(*arguments)
+    assert (second.out, re.findall(r"(\w+): done", second.err)) == (first.out, ["evaluation"])
 
 
 def test_nothing_is_written_over_unless_asked(train, tmp_path):

@@ -1,4 +1,5 @@
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -91,6 +92,18 @@ def test_interrupted_finetuning_goes_on_to_the_same_result(train, tmp_path, monk
         train(TUNED)
     assert same(train(TUNED)[0], unbroken)
     assert steps == [0, 1, 1, 2, 3, 4, 5]
+
+
+def test_heads_are_never_paired_with_another_finetuning_of_the_same_recipe(train, tmp_path, monkeypatch):
+    first, _ = train(TUNED)
+    shutil.rmtree(tmp_path / "finetuning")
+    assert train(TUNED)[1] == ["finetuning"]
+    shutil.rmtree(tmp_path / "finetuning")
+    step = Sgd.step  # as on a GPU, whose sums are not repeatable
+    monkeypatch.setattr(Sgd, "step", lambda sgd, loss, *batch: step(sgd, lambda *b: 1.5 * loss(*b), *batch))
+    second, computed = train(TUNED)
+    assert computed == ["finetuning", "features", "svms", "regression", "calibration"]
+    assert not np.array_equal(first.heads.regressors.weights, second.heads.regressors.weights)
 
 
 def test_a_cache_too_small_for_anything_gives_the_same_result(train, tmp_path, monkeypatch):

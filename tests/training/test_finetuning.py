@@ -28,10 +28,12 @@ def network(random_weights):
     return pretrained_network(RECIPE, random_weights("alexnet"))[0]
 
 
-def line(settings):
+def line(settings, precision="fp32"):
     with seeded(0):
         model = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
-    return Sgd(model, {"2"}, settings, "fp32", seed=0), lambda: model(torch.ones(4, 3)).sub(1).square().mean()
+    return Sgd(
+        model, {"2"}, settings, precision, seed=0
+    ), lambda: model(torch.ones(4, 3)).float().sub(1).square().mean()
 
 
 def test_a_batch_is_32_and_96_windows_from_many_images(feed):
@@ -66,6 +68,13 @@ def test_a_restored_loop_goes_on_exactly():
         whole.step(loss)
         resumed.step(resumed_loss)
     assert resumed.losses == whole.losses
+
+
+def test_a_first_fp16_step_that_overflows_leaves_no_trace():
+    sgd, loss = line(Finetune(), "fp16")
+    sgd.step(lambda: 1e4 * loss())
+    assert sgd.checkpoint()["loss_scale"] == 2**15
+    assert all((array == 0).all() for name, array in sgd.checkpoint().items() if name.startswith("momentum"))
 
 
 def test_a_loss_that_is_not_finite_stops_before_it_spoils_the_weights():

@@ -55,6 +55,7 @@ class Pooling(Settings, frozen=True):
     grid: Annotated[int, Meta(ge=1, le=16)] = 5
     context: Fraction = 0.17  #: the margin on each side, as a share of the box
     channels: Size = 256  #: that PCA keeps
+    likeness: NonNegative | Auto = 1.5  #: the weight of a box's outline, against 1 for its appearance
 
 
 class Features(Settings, frozen=True):
@@ -90,10 +91,10 @@ class Svm(Settings, frozen=True):
 
 class Regression(Settings, frozen=True):
     min_iou: Annotated[float, Meta(ge=0, lt=1)] = 0.6
-    penalty: Positive = 1000.0  #: lambda
+    penalty: Positive | Auto = 1000.0  #: lambda
     shared: bool = False  #: fit one regressor to all classes, and each class's own to what that leaves
     rescore: bool = False  #: describe the moved boxes anew, average the two scores, and move them again
-    per_object: Count = 0  #: pairs at most; 0 for all
+    per_object: Count | Auto = 0  #: pairs at most; 0 for all
     max_pairs: Size = 40_000  #: a regressor; more are sampled down, which bounds memory
 
 

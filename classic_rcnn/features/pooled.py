@@ -19,10 +19,10 @@ from classic_rcnn.features.weights import find_weights, read_weights
 from classic_rcnn.files import digest_of
 from classic_rcnn.heads import Linear
 from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import Pooling
+from classic_rcnn.settings import Pooling, resolved
 
 # A box's row has four parts. Their weights are relative to its appearance, and were chosen on validation images.
-_LIKENESS_GRID, _LIKENESS_REACH, _LIKENESS_CHANNELS, _LIKENESS_WEIGHT = 8, 1.6, 32, 1.5
+_LIKENESS_GRID, _LIKENESS_REACH, _LIKENESS_CHANNELS = 10, 2.0, 32
 _CENTRE = 0.6
 _SCENE_WEIGHT = 0.3
 _SIZE_STEPS, _SIZE_WEIGHT = np.arange(12, dtype=np.float32) / 2, 0.2  # log2 of a side, in cells of the map
@@ -135,7 +135,7 @@ class PooledRegions:
         roi_align(self.coarse, _grown(boxes, _CENTRE), 1, middle)
         middle /= np.linalg.norm(middle, axis=1, keepdims=True) + 1e-6
         cosines = np.einsum("ngc,nc->ng", cells, middle) / (np.sqrt(np.einsum("ngc,ngc->ng", cells, cells)) + 0.1)
-        return (cosines - 0.4) * (_LIKENESS_WEIGHT / _LIKENESS_GRID)
+        return (cosines - 0.4) * (resolved(self.settings.likeness) / _LIKENESS_GRID)
 
 
 class PooledExtractor:

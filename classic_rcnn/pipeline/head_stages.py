@@ -1,5 +1,6 @@
 """The stages that learn from cached features: their scale, the SVMs, box regression and calibration."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -28,6 +29,7 @@ from classic_rcnn.training.svm import Examples, Miner
 
 FOLDS = 3
 _CALIBRATION_PATCHES, _CALIBRATION_OBJECTS = 400, 1200  # whichever comes first
+_MOST_FOLD_SVMS = 64
 _PLENTY = 5000  # positives, or pairs that refine a shared regressor, for one class
 _HARDEST_KEPT = 8
 
@@ -63,7 +65,7 @@ class HeadStages:
         for _ in range(resolved(settings.passes)):
             if miner.mine(self.machine.stream(self._negatives, numbers, "mining")) == 0:
                 break
-        folded = miner.without_folds(self._folds(), FOLDS).arrays("folds")
+        folded = miner.without_folds(self._folds(), self._folds_needed()).arrays("folds")
         return miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
 
     def _chosen_positives(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -99,7 +101,7 @@ class HeadStages:
 
         def pairs(number: int) -> tuple[np.ndarray, ...]:
             boxes, truth = self.store.training_boxes(self.patches[number]), self.patches[number].truth
-            near, objects = regression_pairs(boxes, truth, settings.min_iou, settings.per_object)
+            near, objects = regression_pairs(boxes, truth, settings.min_iou, resolved(settings.per_object))
             return (np.full(len(near), number), near, truth.labels[objects], encode(boxes[near], truth.boxes[objects]))
 
         found = self.machine.map(pairs, range(len(self.patches)), "pairing")
@@ -107,7 +109,9 @@ class HeadStages:
 
         def fit(pairs: np.ndarray, base: Linear, most: int) -> Linear:
             pairs = pairs[self._sample(len(pairs), most)]
-            return fit_ridge(self._design(owners[pairs], boxes[pairs]), offsets[pairs], base, scale, settings.penalty)
+            return fit_ridge(
+                self._design(owners[pairs], boxes[pairs]), offsets[pairs], base, scale, resolved(settings.penalty)
+            )
 
         base, most, present = Linear.zeros(4, width), settings.max_pairs, np.unique(labels)
         if settings.shared:
@@ -128,17 +132,21 @@ class HeadStages:
     def calibration(self, folded: Linear, regressors: Linear) -> Arrays:
         """Detect in training images, each with the SVMs that left it out, and fit scores to what was true."""
         classes, folds = len(self.classes), self._folds()
-        heads = [Heads.uncalibrated(folded[k * classes : (k + 1) * classes], regressors, classes) for k in range(FOLDS)]
+        heads = [
+            Heads.uncalibrated(folded[k * classes : (k + 1) * classes], regressors, classes)
+            for k in range(self._folds_needed())
+        ]
         detector = Detector(self.classes, self.recipe, self.store.extractor, heads[0])
 
         def look(number: int) -> Detections:
             patch = self.patches[number]
             return replace(detector, heads=heads[folds[number]]).candidates(self.store.proposals(patch), patch.view)
 
-        images = self.patches[-1].number + 1
-        boxes = sum(len(patch.truth.boxes) for patch in self.patches)
-        share = min(_CALIBRATION_PATCHES / len(self.patches), _CALIBRATION_OBJECTS / boxes)
-        chosen = set(self._sample(images, max(round(share * images), 1)).tolist())
+        left_out = np.unique(
+            [patch.number for patch, fold in zip(self.patches, folds, strict=True) if fold < len(heads)]
+        )
+        wanted = max(round(self._calibration_share() * (self.patches[-1].number + 1)), 1)
+        chosen = set(left_out[self._sample(len(left_out), wanted)].tolist())
         numbers = [number for number, patch in enumerate(self.patches) if patch.number in chosen]
         parts = self.machine.stream(look, numbers, "calibration")
         judged, outcomes, objects = [], [], 0
@@ -153,10 +161,23 @@ class HeadStages:
         scores = replace(heads[0], calibration=curves).scores(found.scores, found.labels)
         return {"calibration": curves, "min_score": np.array(choose_threshold(scores, true, objects))}
 
+    def _calibration_share(self) -> float:
+        boxes = sum(len(patch.truth.boxes) for patch in self.patches)
+        return min(_CALIBRATION_PATCHES / len(self.patches), _CALIBRATION_OBJECTS / boxes, 1)
+
+    def _folds_needed(self) -> int:
+        """Each fold costs a fit. One is enough where it holds plenty of images, or where the classes are many."""
+        if self._images_with_objects() < FOLDS:
+            return FOLDS
+        return max(min(math.ceil(FOLDS * self._calibration_share()), _MOST_FOLD_SVMS // len(self.classes)), 1)
+
+    def _images_with_objects(self) -> int:
+        return len({patch.sample.digest for patch in self.patches if len(patch.truth.boxes)})
+
     def _folds(self) -> np.ndarray:
         """Each patch's fold. Tiles overlap, so whole images are dealt out, unless there are too few of them."""
         hands = [(patch.sample.crowd.all(), patch.sample.digest) for patch in self.patches]
-        if len({digest for is_empty, digest in hands if not is_empty}) < FOLDS:
+        if self._images_with_objects() < FOLDS:
             return np.argsort(np.argsort([-len(patch.truth.boxes) for patch in self.patches], kind="stable")) % FOLDS
         turn = {hand: index for index, hand in enumerate(sorted(set(hands)))}  # those with objects first
         return np.array([turn[hand] for hand in hands]) % FOLDS

@@ -40,6 +40,10 @@ def derive(data: Dataset, recipe: Recipe) -> dict[str, Any]:
         "proposals.min_size": _least_box,
         "proposals.limit": lambda images, recipe: 1500 if _crowding(images, recipe) <= 12 else 3000,
         "svm.passes": _passes,
+        # With few objects, lean on what holds for every class, and get the most from each object.
+        "pooling.likeness": lambda images, _: _by_count(images, few=4, many=1.5, digits=1),
+        "regression.penalty": lambda images, _: _by_count(images, few=500, many=3000, digits=-2),
+        "regression.per_object": lambda images, _: int(_by_count(images, few=100, many=16, digits=0)),
         "nms.max_candidates": _candidates,
         "nms.iou": _nms_iou,
         "nms.vote_iou": lambda _, recipe: min(round(resolved(recipe.nms.iou) + 0.1, 2), 1.0),
@@ -95,6 +99,12 @@ def _crowding(images: list[_Objects], recipe: Recipe) -> float:
 def _candidates(images: list[_Objects], recipe: Recipe) -> int:
     """Forty for each object of a crowded view."""
     return int(np.clip(100 * np.ceil(0.4 * _crowding(images, recipe)), 300, 2000))
+
+
+def _by_count(images: list[_Objects], few: float, many: float, digits: int) -> float:
+    """``few`` for up to 20 objects, ``many`` from 1,000, and a power law between."""
+    count = sum(len(image.boxes) for image in images)
+    return round(float(np.exp(np.interp(np.log(count), np.log([20, 1000]), np.log([few, many])))), digits)
 
 
 def _passes(images: list[_Objects], recipe: Recipe) -> int:

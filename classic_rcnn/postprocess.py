@@ -16,7 +16,7 @@ _VOTE_TEMPERATURE = 0.2  # a box with a margin this much higher has e times the 
 def candidates(boxes: np.ndarray, margins: np.ndarray, settings: Nms) -> tuple[Detections, np.ndarray]:
     """Each class's best boxes, with margins for scores; and the row that each came from."""
     best = np.argsort(-margins, axis=0, kind="stable")[: resolved(settings.max_candidates)]
-    floor = -np.inf if settings.min_margin == "none" else settings.min_margin
+    floor = -np.inf if settings.min_margin == "none" else resolved(settings.min_margin)
     labels, ranks = np.nonzero(floor < np.take_along_axis(margins, best, axis=0).T)
     rows = best[ranks, labels]
     return Detections(boxes[rows], margins[rows, labels].astype(np.float64), labels), rows

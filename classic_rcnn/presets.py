@@ -39,7 +39,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "regression.max_pairs": 20_000,
         "nms.iou": "auto",
         "nms.max_candidates": "auto",
-        "nms.min_margin": -1.1,
+        "nms.min_margin": "auto",
         "nms.vote_iou": "auto",
     },
 }

@@ -101,5 +101,5 @@ class Regression(Settings, frozen=True):
 class Nms(Settings, frozen=True):
     iou: Fraction | Auto = 0.3
     max_candidates: Size | Auto = 100  #: a class and image, before NMS
-    min_margin: Annotated[float, Meta(ge=-1e12, le=1e12)] | Literal["none"] = "none"  #: of a candidate
+    min_margin: Annotated[float, Meta(ge=-1e12, le=1e12)] | Literal["none"] | Auto = "none"  #: of a candidate
     vote_iou: Fraction | Auto = 1.0  #: a survivor moves to the mean of the boxes that overlap it so much; 1 for none

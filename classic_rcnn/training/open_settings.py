@@ -45,6 +45,8 @@ def derive(data: Dataset, recipe: Recipe) -> dict[str, Any]:
         "regression.penalty": lambda images, _: _by_count(images, few=500, many=3000, digits=-2),
         "regression.per_object": lambda images, _: int(_by_count(images, few=100, many=16, digits=0)),
         "nms.max_candidates": _candidates,
+        # Hopeless candidates add a little recall, and cost time for every class.
+        "nms.min_margin": lambda images, _: -2.0 if len(data.classes) <= 5 else -1.1,
         "nms.iou": _nms_iou,
         "nms.vote_iou": lambda _, recipe: min(round(resolved(recipe.nms.iou) + 0.1, 2), 1.0),
     }

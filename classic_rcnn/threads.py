@@ -33,8 +33,17 @@ def torch_threads(count: int | None) -> Iterator[None]:
 
 
 def on_one_thread(function: Callable[[Item], Result], item: Item) -> Result:
+    torch = sys.modules.get("torch")
+    if torch is None or torch.get_num_threads() == 1:  # setting the count empties caches of torch's
+        return function(item)
     with torch_threads(1):
         return function(item)
+
+
+def _become_worker() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()  # a thread's first use resets its count, so that must come first
+        torch.set_num_threads(1)
 
 
 def stream(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
@@ -43,10 +52,10 @@ def stream(function: Callable[[Item], Result], items: Iterable[Item], workers: i
         yield from (on_one_thread(function, item) for item in items)
         return
     pending: deque[Future[Result]] = deque()
-    with torch_threads(None), ThreadPoolExecutor(workers) as pool:
+    with torch_threads(None), ThreadPoolExecutor(workers, initializer=_become_worker) as pool:
         try:
             for item in items:
-                pending.append(pool.submit(on_one_thread, function, item))
+                pending.append(pool.submit(function, item))
                 if len(pending) > workers + 1:
                     yield pending.popleft().result()
             while pending:

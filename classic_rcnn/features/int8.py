@@ -15,6 +15,7 @@ from torch import nn
 from classic_rcnn.features.backbones import Backbone
 
 _WEIGHT_LIMIT = 64
+_TYPICAL_BATCH, _TYPICAL_ROWS = 16, 256  # what weights are laid out for; other sizes work too
 
 Ranges = Mapping[str, tuple[float, float]]  #: the least and greatest input of each convolution, by its name
 
@@ -116,18 +117,22 @@ class Int8Conv(nn.Module):
     ) -> None:
         super().__init__()
         self.step, self.zero = step, zero
-        levels, scales = _weight_levels(layer.weight)
-        geometry = (list(layer.stride), list(layer.padding), list(layer.dilation), layer.groups)
-        packed = torch.ops.onednn.qconv_prepack(levels, scales, step, zero, *geometry, None)
+        self._levels, self._scales = _weight_levels(layer.weight)
+        self._geometry = (list(layer.stride), list(layer.padding), list(layer.dilation), layer.groups)
         bias = None if layer.bias is None else layer.bias.detach()
         output = (1.0, 0, torch.float32) if output_step is None else (output_step, 0, None)
-        weights = (packed, scales, torch.zeros(len(scales), dtype=torch.int64), bias)
-        self.arguments = (step, zero, *weights, *geometry, *output, "relu" if relu else "none", [], "")
+        zeros = torch.zeros(len(self._scales), dtype=torch.int64)
+        self._arguments = (self._scales, zeros, bias, *self._geometry, *output, "relu" if relu else "none", [], "")
+        self._packed: torch.Tensor | None = None
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         if maps.is_floating_point():
             maps = (maps / self.step).add_(self.zero + 0.5).clamp_(0, 255).to(torch.uint8)
-        return torch.ops.onednn.qconv_pointwise(maps, *self.arguments)
+        if self._packed is None:  # weights that were packed without the input's shape are packed again at each call
+            shape = [_TYPICAL_BATCH, *maps.shape[1:]]
+            prepack = torch.ops.onednn.qconv_prepack
+            self._packed = prepack(self._levels, self._scales, self.step, self.zero, *self._geometry, shape)
+        return torch.ops.onednn.qconv_pointwise(maps, self.step, self.zero, self._packed, *self._arguments)
 
 
 class Int8Linear(nn.Module):
@@ -138,7 +143,7 @@ class Int8Linear(nn.Module):
         levels, scales = _weight_levels(layer.weight)
         self.bias = layer.bias.detach()
         zeros = torch.zeros(len(scales), dtype=torch.int64)
-        self.weights = (torch.ops.onednn.qlinear_prepack(levels, None), scales, zeros, None)
+        self.weights = (torch.ops.onednn.qlinear_prepack(levels, [_TYPICAL_ROWS, levels.shape[1]]), scales, zeros, None)
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         step = rows.amax(dim=1, keepdim=True).clamp_(min=1e-20) / 255

@@ -1,6 +1,7 @@
 """The ``rcnn`` command. Each command imports what it needs when it runs, so that ``--help`` answers at once."""
 
 import errno
+import io
 import sys
 from collections.abc import Callable
 
@@ -39,6 +40,8 @@ def _rcnn(version: bool = typer.Option(False, "--version", help="Print the versi
 
 def run_plainly(program: Callable[[], object]) -> None:
     """Run a program so that a user's mistake, or a full disk, is one message and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not end a run on a narrow code page
     try:
         program()
     except RcnnError as error:

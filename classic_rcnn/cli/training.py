@@ -8,7 +8,7 @@ from typer import Option
 from classic_rcnn.cli import options
 from classic_rcnn.errors import RcnnError
 
-# The paper preset on one core with bf16 and VNNI (docs/performance.md). With AVX2 alone it takes about twice as long.
+# The paper preset on one core with bf16 and VNNI instructions. With AVX2 alone, allow twice as long.
 _CORE_SECONDS_AN_ITERATION, _CORE_SECONDS_AN_IMAGE = 2.0, 5.0
 
 
@@ -39,6 +39,9 @@ def train(
     if preset is None and recipe_file is None and machine.device.type == "cpu":
         work = recipe.finetune.iterations * _CORE_SECONDS_AN_ITERATION
         work += (len(splits.train) + len(splits.test)) * _CORE_SECONDS_AN_IMAGE
+        from classic_rcnn.features.hardware import runs_well
+
+        work *= 1 if runs_well("bf16", machine.device) else 2
         raise RcnnError(_advice_without_gpu(work / machine.jobs, data, out))
 
     from classic_rcnn.pipeline.run import Run

@@ -22,6 +22,7 @@ from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import Pooling, resolved
 
 # A box's row has four parts. Their weights are relative to its appearance, and were chosen on validation images.
+# Saved models depend on these numbers: to change one, make it a setting whose default is this value.
 _LIKENESS_GRID, _LIKENESS_REACH, _LIKENESS_CHANNELS = 10, 2.0, 32
 _CENTRE = 0.6
 _SCENE_WEIGHT = 0.3

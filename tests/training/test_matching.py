@@ -1,7 +1,15 @@
 import numpy as np
 
 from classic_rcnn.boxes import as_boxes
-from classic_rcnn.training.matching import BACKGROUND, IGNORED, Truth, regression_pairs, svm_negatives, window_labels
+from classic_rcnn.training.matching import (
+    BACKGROUND,
+    IGNORED,
+    Truth,
+    regression_pairs,
+    svm_negatives,
+    svm_positives,
+    window_labels,
+)
 
 NONE = as_boxes([]), np.zeros(0, int)
 TRUTH = Truth(as_boxes([[0, 0, 100, 100]]), np.array([1]), *NONE)
@@ -14,6 +22,12 @@ def test_each_stage_has_its_own_rule():
     assert window_labels(BOXES, TRUTH, 0.5).tolist() == [BACKGROUND] * 3 + [1] * 4
     assert svm_negatives(BOXES, TRUTH, 2, 0.3)[:, 1].tolist() == [True] + [False] * 6
     assert regression_pairs(BOXES, TRUTH, 0.6)[0].tolist() == [5, 6]
+
+
+def test_proposals_are_svm_positives_only_if_asked_and_then_a_spread_few():
+    assert len(svm_positives(BOXES, TRUTH, 1.0, np.array([6]))[0]) == 0
+    assert svm_positives(BOXES, TRUTH, 0.6, np.array([6]))[0].tolist() == [4, 5, 6]
+    assert svm_positives(BOXES, TRUTH, 0.5, np.array([2]))[0].tolist() == [4, 6]
 
 
 def test_a_box_on_another_class_is_a_negative():

@@ -19,6 +19,13 @@ def test_ridge_equals_the_originals_whitened_solution(count):
     np.testing.assert_allclose(fitted(pool5), x @ beta @ np.linalg.inv(whiten) + mean, atol=1e-3)
 
 
+def test_a_class_with_little_to_say_keeps_to_the_shared_regressor():
+    rng = np.random.default_rng(0)
+    base, pool5 = Linear(rng.random((4, 9), np.float32), np.ones(4, np.float32)), rng.random((3, 9), np.float32)
+    fitted = fit_ridge(np.pad(pool5, ((0, 0), (0, 1))), base(pool5), base, 6, 1000)
+    np.testing.assert_allclose(fitted.weights, base.weights, atol=1e-5)
+
+
 def test_calibration_finds_each_classs_curve_and_lends_one_to_a_class_without_detections():
     rng = np.random.default_rng(0)
     margins, labels = rng.normal(size=20_000), rng.integers(0, 2, 20_000)

@@ -1,6 +1,7 @@
 """Finding and reading a backbone's pretrained weights."""
 
 import pickle
+import re
 from pathlib import Path
 
 import torch
@@ -66,17 +67,14 @@ def _torchvision_alexnet() -> Path:
 
 
 def _hub_weights(backbone: str) -> Path:
-    import timm
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    try:
-        repository = getattr(timm.get_pretrained_cfg(timm_name(backbone)), "hf_hub_id", None)
-    except RuntimeError:  # an unknown tag after the name
-        repository = None
-    if not repository:
-        raise RcnnError(f"timm has no published weights for {backbone!r}; give them as --weights FILE")
+    # A full name is the repository's too. Knowing that spares the seconds that importing timm takes.
+    full_name = _TIMM_NAMES.get(backbone, backbone).removeprefix("timm/")
+    repository = f"timm/{full_name}" if re.fullmatch(r"\w+\.\w+", full_name) else _repository_of(backbone)
     if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(cached)
+    timm_name(backbone)  # an unknown name is a clearer error than a failed download
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
@@ -85,3 +83,15 @@ def _hub_weights(backbone: str) -> Path:
             f"https://huggingface.co/{repository}/resolve/main/model.safetensors and give it as --weights FILE, "
             "or copy the Hugging Face cache folder from a machine that has it"
         ) from None
+
+
+def _repository_of(backbone: str) -> str:
+    import timm
+
+    try:
+        repository = getattr(timm.get_pretrained_cfg(timm_name(backbone)), "hf_hub_id", None)
+    except RuntimeError:  # an unknown tag after the name
+        repository = None
+    if not repository:
+        raise RcnnError(f"timm has no published weights for {backbone!r}; give them as --weights FILE")
+    return repository

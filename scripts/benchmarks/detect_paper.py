@@ -82,15 +82,16 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="val")
     parser.add_argument("--images", type=int, default=5)
+    parser.add_argument("--precisions", default="int8,bf16,fp16,fp32", help="those that the device suits are timed")
     args = parser.parse_args()
     device = torch.device(args.device)
 
     print_machine()
     images = [sample.image() for sample in load_dataset(args.data, args.split).samples[: args.images]]
     cases = [(image, min(len(opencv_preset(image)), len(selective_search(image)))) for image in images]
-    precisions = [name for name in ("int8", "bf16", "fp16", "fp32") if runs_well(name, device)]
+    precisions = [name for name in args.precisions.split(",") if runs_well(name, device)]
     detectors = {name: Detector.load(args.model, device=args.device, precision=name) for name in precisions}
-    contenders = {"textbook": textbook(len(detectors["fp32"].classes), device)}
+    contenders = {"textbook": textbook(len(detectors[precisions[0]].classes), device)}
     contenders |= {name: ours(detector) for name, detector in detectors.items()}
     compare(f"Each of {len(cases)} images, with {np.mean([n for _, n in cases]):.0f} boxes", contenders, cases)
 

@@ -22,7 +22,7 @@ def main() -> None:
     run = Run(args.out, source.splits(), Recipe.preset("modern"), Machine(), source=source)
     run.train().save(BUNDLED)
     print_metrics(run.evaluate())
-    print(f"Saved in {BUNDLED}. Bring the figures in its model card, README.md, up to date.")
+    print(f"Saved in {BUNDLED}. Bring its figures in docs/performance.md and the README up to date.")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,11 @@ class Sample:
         assert source is not None
         return load_image(source)
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether any box is an object to learn from, and not a crowd."""
+        return not self.crowd.all()
+
     @cached_property
     def digest(self) -> str:
         """A hash of the image's content."""
@@ -68,6 +73,10 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.samples)
+
+    @property
+    def has_objects(self) -> bool:
+        return any(sample.has_objects for sample in self)
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
         """The same classes, with only these samples."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from classic_rcnn.data import names
 from classic_rcnn.data.collection import Collection, join
-from classic_rcnn.data.dataset import Dataset, Sample
+from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.records import listed
 from classic_rcnn.errors import RcnnError
 
@@ -32,19 +32,19 @@ def choose_splits(collection: Collection, train: str | None = None, test: str | 
     train_names = [train] if train else training_split_names(collection, test_name)
     train_name = "+".join(train_names)
     notes = []
-    if test is None and "test" in collection.splits and not _is_labelled(collection.splits["test"]):
+    if test is None and "test" in collection.splits and not collection.splits["test"].has_objects:
         notes.append("Split 'test' has no labels, so it is not used.")
 
     pool = join([collection.dataset(name) for name in train_names])
-    if not _is_labelled(pool):
+    if not pool.has_objects:
         raise RcnnError(f"split {train_name!r} has no boxes to train on")
     if test_name is not None:
         test_set = collection.dataset(test_name)
-        if not _is_labelled(test_set):
+        if not test_set.has_objects:
             raise RcnnError(f"split {test_name!r} has no boxes to evaluate on")
         held = {sample.digest for sample in test_set}
         train_set = pool.subset(i for i, sample in enumerate(pool) if sample.digest not in held)
-        if _is_labelled(train_set):
+        if train_set.has_objects:
             if shared := [sample.name for sample in pool if sample.digest in held]:
                 notes.append(f"Left out of training, being in {test_name!r} too: {len(shared):,} ({listed(shared)}).")
             return Splits(train_set, test_set, train_name, test_name, notes)
@@ -73,7 +73,7 @@ def evaluation_split(collection: Collection, name: str | None = None) -> tuple[s
 def training_split_names(collection: Collection, test_name: str | None = None) -> list[str]:
     """The splits that training takes when none is named."""
     test_name = test_name or _default_test(collection)
-    labelled = [name for name, data in collection.splits.items() if name != test_name and _is_labelled(data)]
+    labelled = [name for name, data in collection.splits.items() if name != test_name and data.has_objects]
     preferred = ("train", "trainval") if test_name == "val" else ("trainval", "train")
     for name in preferred:
         if name in labelled:
@@ -83,21 +83,13 @@ def training_split_names(collection: Collection, test_name: str | None = None) -
 
 def _default_test(collection: Collection, but: str | None = None) -> str | None:
     usable = (name for name in ("test", "val") if name != but and name in collection.splits)
-    return next((name for name in usable if _is_labelled(collection.splits[name])), None)
-
-
-def _has_objects(sample: Sample) -> bool:
-    return not sample.crowd.all()
-
-
-def _is_labelled(dataset: Dataset) -> bool:
-    return any(map(_has_objects, dataset))
+    return next((name for name in usable if collection.splits[name].has_objects), None)
 
 
 def _hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
     """Divide by a hash of each image's content, so that adding images moves no old ones."""
     held = {sample.digest for sample in dataset if int(sample.digest[:8], 16) < _HELD_OUT * 16**8}
-    labelled = sorted({sample.digest for sample in dataset if _has_objects(sample)})
+    labelled = sorted({sample.digest for sample in dataset if sample.has_objects})
     # In a tiny set, chance may leave a side with no objects. Training has the first claim.
     held.add(labelled[0])
     held.discard(labelled[-1])

@@ -176,9 +176,9 @@ class HeadStages:
 
     def _folds(self) -> np.ndarray:
         """Each patch's fold. Tiles overlap, so whole images are dealt out, unless there are too few of them."""
-        hands = [(patch.sample.crowd.all(), patch.sample.digest) for patch in self.patches]
         if self._images_with_objects() < FOLDS:
             return np.argsort(np.argsort([-len(patch.truth.boxes) for patch in self.patches], kind="stable")) % FOLDS
+        hands = [(not patch.sample.has_objects, patch.sample.digest) for patch in self.patches]
         turn = {hand: index for index, hand in enumerate(sorted(set(hands)))}  # those with objects first
         return np.array([turn[hand] for hand in hands]) % FOLDS
 

@@ -37,7 +37,7 @@ def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
 def propose(data: Dataset, recipe: Recipe, machine: Machine) -> list[np.ndarray]:
     """Each image's boxes, best first."""
     require_readable(data)
-    if not all(sample.crowd.all() for sample in data):
+    if data.has_objects:
         recipe = recipe.override(derive(data, recipe))
     patches = patches_of(data, recipe)
     found = machine.map(

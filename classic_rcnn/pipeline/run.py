@@ -93,7 +93,7 @@ class Run:
         """Every stage. The model is saved in the folder."""
         if self._has_model():
             return Detector.load(self.folder, device=self.record.device)
-        for stage in self.stages.keys:
+        for stage in self.stages.keys:  # one by one, so that each is on record as soon as it ends
             self.complete(stage)
         detector = self.stages.detector()
         for name in _EVALUATION_FILES:  # they speak of the model that is about to go

@@ -33,7 +33,7 @@ class Stages:
     """Ask for any stage's result. What is cached is read; what is not is computed, after all that it needs."""
 
     def __init__(self, data: Dataset, recipe: Recipe, machine: Machine) -> None:
-        if all(sample.crowd.all() for sample in data):
+        if not data.has_objects:
             raise RcnnError("the training images have no boxes")
         self.derived = derive(data, recipe)
         precision = resolve_precision(recipe.features.precision, recipe.features, machine.device)

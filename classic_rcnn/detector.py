@@ -1,17 +1,20 @@
 """The trained detector: detect, save, load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from classic_rcnn import model_file, postprocess
+from classic_rcnn.boxes import as_boxes
+from classic_rcnn.canny import snap_to_edges
 from classic_rcnn.data.images import ImageSource, load_image
 from classic_rcnn.detections import Detections
-from classic_rcnn.features.extractor import EXTRACTORS, Extractor, Regions
+from classic_rcnn.extractors import EXTRACTORS, Extractor, Regions
 from classic_rcnn.features.hardware import choose_device, resolve_precision, runs_well
 from classic_rcnn.features.pooled import PooledRegions
 from classic_rcnn.features.views import View, views_of
@@ -19,9 +22,17 @@ from classic_rcnn.heads import Heads
 from classic_rcnn.proposals import for_recipe as proposals
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import Precision
+from classic_rcnn.stopwatch import Stopwatch
+from classic_rcnn.successors.extractor import RoiExtractor, RoiRegions
 from classic_rcnn.threads import stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "voc07"
+
+
+class Scored(NamedTuple):
+    boxes: np.ndarray
+    features: np.ndarray  #: the rows that the box regressors read
+    margins: np.ndarray  #: (boxes, classes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,42 +48,69 @@ class Detector:
     def __repr__(self) -> str:
         return f"Detector(classes={self.classes}, backbone={self.recipe.features.backbone!r})"
 
-    def detect(self, image: ImageSource, min_score: float | None = None) -> Detections:
+    def detect(self, image: ImageSource, min_score: float | None = None, watch: Stopwatch | None = None) -> Detections:
         """The objects in a file, an RGB array or a PIL image, best first.
 
         ``min_score`` is the model's own threshold by default; 0 keeps every detection, as evaluation needs.
+        ``watch`` is told the time of each step: proposals, convolutions, regions and suppression.
         """
-        pixels = load_image(image)
+        pixels, timed = load_image(image), watch or Stopwatch()
 
         def look(view: View) -> Detections:
-            part = view.crop(pixels)
-            boxes = proposals.choose(proposals.search(part, self.recipe), self.recipe)
-            return self.candidates(self.extractor.regions(self.extractor.encode(part, boxes), boxes, view.size), view)
+            regions = self.regions(view.crop(pixels), timed)
+            with timed("regions"):
+                return self.candidates(regions, view)
 
         views = views_of(pixels.shape[1], pixels.shape[0], self.recipe)
         parts = [look(views[0])] if len(views) == 1 else list(stream(look, views, torch.get_num_threads()))
-        return self.merge(parts).above(self.min_score if min_score is None else min_score)
+        with timed("suppression"):
+            return self.merge(parts, lambda: pixels).above(self.min_score if min_score is None else min_score)
+
+    def regions(self, pixels: np.ndarray, watch: Stopwatch | None = None) -> Regions:
+        """The proposals in an RGB array, with all that the convolutions make of them."""
+        extractor, size, timed = self.extractor, (pixels.shape[1], pixels.shape[0]), watch or Stopwatch()
+        boxes = as_boxes([])
+        if not self.recipe.has_rpn:
+            with timed("proposals"):
+                boxes = proposals.choose(proposals.search(pixels, self.recipe), self.recipe)
+        with timed("convolutions"):
+            encoded = extractor.encode(pixels, boxes)
+        if self.recipe.has_rpn:
+            assert isinstance(extractor, RoiExtractor)
+            with timed("proposals"):
+                boxes = extractor.propose(encoded, size)
+        with timed("regions"):
+            return extractor.regions(encoded, boxes, size)
+
+    def scored(self, regions: Regions, size: tuple[int, int]) -> Scored:
+        """Each box's margins. ``regression.rescore`` first moves the best boxes, in a view of this size."""
+        first = self._scored(regions)
+        if not (self.recipe.regression.rescore and self.recipe.refinement == "ridge"):
+            return first
+        assert isinstance(regions, PooledRegions)
+        found, rows = postprocess.most_promising(first.boxes, first.margins, self.recipe.nms)
+        again = self._scored(regions.moved_to(postprocess.regress(found, rows, first.features, self.heads, size).boxes))
+        return again._replace(margins=(first.margins[rows] + again.margins) / 2)
+
+    def _scored(self, regions: Regions) -> Scored:
+        if isinstance(regions, RoiRegions) and self.recipe.refinement != "ridge":
+            assert isinstance(self.extractor, RoiExtractor)
+            fc7 = self.extractor.top_of(regions)
+            return Scored(regions.boxes, fc7, self.heads.margins(fc7))
+        pool5 = regions.pool5(np.arange(len(regions.boxes)))
+        return Scored(regions.boxes, pool5, self.heads.margins(self.extractor.top(pool5)))
 
     def candidates(self, regions: Regions, view: View) -> Detections:
         """Each class's best boxes in a view, regressed, with their margins for scores."""
-        pool5, margins = self._scored(regions)
-        if self.recipe.regression.rescore and self.recipe.refinement == "ridge":
-            assert isinstance(regions, PooledRegions)
-            found, rows = postprocess.most_promising(regions.boxes, margins, self.recipe.nms)
-            regions = regions.moved_to(postprocess.regress(found, rows, pool5, self.heads, view.size).boxes)
-            pool5, again = self._scored(regions)
-            margins = (margins[rows] + again) / 2
-        found, rows = postprocess.candidates(regions.boxes, margins, self.recipe.nms)
-        return view.report(postprocess.regress(found, rows, pool5, self.heads, view.size))
+        boxes, features, margins = self.scored(regions, view.size)
+        found, rows = postprocess.candidates(boxes, margins, self.recipe.nms)
+        return view.report(postprocess.regress(found, rows, features, self.heads, view.size))
 
-    def _scored(self, regions: Regions) -> tuple[np.ndarray, np.ndarray]:
-        pool5 = regions.pool5(np.arange(len(regions.boxes)))
-        return pool5, self.heads.margins(self.extractor.top(pool5))
-
-    def merge(self, parts: Sequence[Detections]) -> Detections:
+    def merge(self, parts: Sequence[Detections], read_image: Callable[[], np.ndarray]) -> Detections:
         """An image's detections from its views' candidates: NMS, then scores from 0 to 1, best first."""
         found = postprocess.suppress(parts, self.recipe.nms)
-        scored = Detections(found.boxes, self.heads.scores(found.scores, found.labels), found.labels)
+        boxes = snap_to_edges(read_image(), found.boxes) if self.recipe.refinement == "canny" else found.boxes
+        scored = Detections(boxes, self.heads.scores(found.scores, found.labels), found.labels)
         return scored.select(np.argsort(-scored.scores, kind="stable"))
 
     def save(self, folder: str | PathLike[str]) -> None:

@@ -27,6 +27,10 @@ class Linear:
         return cls(arrays[f"{name}.weights"], arrays[f"{name}.bias"])
 
     @classmethod
+    def of_layer(cls, layer: torch.nn.Linear) -> "Linear":
+        return cls(layer.weight.detach().cpu().numpy(), layer.bias.detach().cpu().numpy())
+
+    @classmethod
     def stack(cls, parts: list["Linear"]) -> "Linear":
         return cls(np.vstack([part.weights for part in parts]), np.concatenate([part.bias for part in parts]))
 
@@ -39,7 +43,7 @@ class Linear:
 class Heads:
     #: One margin a class, which is -inf for a class that had no examples. A softmax has the background first.
     classifier: Linear
-    #: Four offsets a class, from pool5; no outputs at all where boxes are not refined.
+    #: Four offsets a class, from pool5, or for a network's own head from fc7; no outputs where there is no regression.
     regressors: Linear
     #: ``(classes, 2)``: a score is ``sigmoid(slope * margin + intercept)``, with a positive slope.
     calibration: np.ndarray
@@ -56,9 +60,9 @@ class Heads:
         log_p = torch.from_numpy(outputs).double().log_softmax(dim=1)[:, 1:].numpy()
         return log_p - np.log(-np.expm1(np.minimum(log_p, -1e-15)))
 
-    def offsets(self, label: int, pool5: np.ndarray) -> np.ndarray:
+    def offsets(self, label: int, rows: np.ndarray) -> np.ndarray:
         """``(N, 4)``: how this class's regressor would move each box."""
-        return self.regressors[4 * label : 4 * label + 4](pool5)
+        return self.regressors[4 * label : 4 * label + 4](rows)
 
     def scores(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Scores from 0 to 1, in the margins' order within each class."""

@@ -28,12 +28,14 @@ def most_promising(boxes: np.ndarray, margins: np.ndarray, settings: Nms) -> tup
     return Detections(boxes[rows], margins[rows].max(axis=1).astype(np.float64), margins[rows].argmax(axis=1)), rows
 
 
-def regress(found: Detections, rows: np.ndarray, pool5: np.ndarray, heads: Heads, size: tuple[int, int]) -> Detections:
+def regress(
+    found: Detections, rows: np.ndarray, features: np.ndarray, heads: Heads, size: tuple[int, int]
+) -> Detections:
     """Move each box by its class's regressor, and clip it to the image. Scores stay as they are."""
     offsets = np.zeros_like(found.boxes)
     for label in np.unique(found.labels) if len(heads.regressors.bias) else ():
         own = found.labels == label
-        offsets[own] = heads.offsets(label, pool5[rows[own]])
+        offsets[own] = heads.offsets(label, features[rows[own]])
     return Detections(clip(decode(found.boxes, offsets), *size), found.scores, found.labels)
 
 

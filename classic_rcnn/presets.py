@@ -2,6 +2,20 @@
 
 from typing import Any
 
+_SUCCESSOR = {
+    "classifier": "softmax",
+    "refinement": "head",
+    "proposals.min_size": "auto",
+    "roi.size": "auto",
+    "features.method": "roi",
+    "features.backbone": "resnet18",
+    "finetune.iterations": "auto",
+    "finetune.rate": "auto",
+    "finetune.step": "auto",
+    "nms.iou": "auto",
+    "nms.max_candidates": "auto",
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {
@@ -41,5 +55,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "nms.max_candidates": "auto",
         "nms.min_margin": "auto",
         "nms.vote_iou": "auto",
+    },
+    "fast-rcnn": {**_SUCCESSOR, "proposals.engine": "native", "proposals.limit": 2000},
+    "faster-rcnn": {
+        **_SUCCESSOR,
+        "proposals.engine": "rpn",
+        "proposals.limit": 300,
+        "roi.background_iou": 0.0,
+        "rpn.smallest_anchor": "auto",
+        "rpn.largest_anchor": "auto",
+        "finetune.foreground": 64,
+        "finetune.background": 192,
+        "nms.min_margin": -2.944,  # the log odds of 0.05
     },
 }

@@ -12,7 +12,20 @@ import msgspec
 
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.presets import PRESETS
-from classic_rcnn.settings import Count, Features, Finetune, Nms, Pooling, Proposals, Regression, Settings, Svm, Warp
+from classic_rcnn.settings import (
+    Count,
+    Features,
+    Finetune,
+    Nms,
+    Pooling,
+    Proposals,
+    Regression,
+    Roi,
+    Rpn,
+    Settings,
+    Svm,
+    Warp,
+)
 
 
 class Recipe(Settings, frozen=True):
@@ -20,10 +33,12 @@ class Recipe(Settings, frozen=True):
 
     seed: Count = 0
     classifier: Literal["svm", "softmax"] = "svm"
-    refinement: Literal["none", "ridge"] = "ridge"
+    refinement: Literal["none", "ridge", "canny", "head"] = "ridge"
     proposals: Proposals = Proposals()
     warp: Warp = Warp()
     pooling: Pooling = Pooling()
+    roi: Roi = Roi()
+    rpn: Rpn = Rpn()
     features: Features = Features()
     finetune: Finetune = Finetune()
     svm: Svm = Svm()
@@ -37,14 +52,29 @@ class Recipe(Settings, frozen=True):
             raise RcnnError("classifier=softmax needs finetune.iterations over 0, and features.layer=fc7")
         if self.svm.negative_iou > self.svm.positive_iou:
             raise RcnnError(f"svm.negative_iou must not be over svm.positive_iou ({self.svm.positive_iou})")
-        if self.features.method == "warp":
-            if self.regression.rescore:
-                raise RcnnError("regression.rescore needs features.method=pool")
-        elif self.finetune.iterations or self.features.layer != "pool5" or self.features.precision == "int8":
+        method = self.features.method
+        if self.regression.rescore and method != "pool":
+            raise RcnnError("regression.rescore needs features.method=pool")
+        if method == "pool" and (
+            self.finetune.iterations or self.features.layer != "pool5" or self.features.precision == "int8"
+        ):
             raise RcnnError(
                 "features.method=pool reads a frozen backbone's map, so it needs finetune.iterations=0, "
                 "features.layer=pool5, and a features.precision other than int8"
             )
+        if method != "roi" and (self.has_rpn or self.refinement == "head"):
+            raise RcnnError("proposals.engine=rpn and refinement=head need features.method=roi, as in faster-rcnn")
+        if method == "roi" and (self.finetune.iterations == 0 or self.features.layer != "fc7"):
+            raise RcnnError("features.method=roi needs finetune.iterations over 0, and features.layer=fc7")
+        if self.rpn.negative_iou > self.rpn.positive_iou:
+            raise RcnnError(f"rpn.negative_iou must not be over rpn.positive_iou ({self.rpn.positive_iou})")
+        if method == "roi" and self.roi.background_iou >= self.finetune.positive_iou:
+            raise RcnnError(f"roi.background_iou must be under finetune.positive_iou ({self.finetune.positive_iou})")
+
+    @property
+    def has_rpn(self) -> bool:
+        """Whether the network proposes its own boxes, in place of selective search."""
+        return self.proposals.engine == "rpn"
 
     @classmethod
     def preset(cls, name: str = "paper", overrides: Mapping[str, Any] | None = None) -> "Recipe":

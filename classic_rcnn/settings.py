@@ -34,7 +34,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Proposals(Settings, frozen=True):
-    engine: Literal["opencv", "native"] = "opencv"
+    engine: Literal["opencv", "native", "rpn"] = "opencv"
     mode: Literal["single", "fast", "quality"] = "fast"
     limit: Count | Auto = 0  #: boxes kept an image; 0 keeps all
     min_size: Count | Auto = 20  #: least side of a box, in pixels of the searched image
@@ -58,8 +58,27 @@ class Pooling(Settings, frozen=True):
     likeness: NonNegative | Auto = 1.5  #: the weight of a box's outline, against 1 for its appearance
 
 
+class Roi(Settings, frozen=True):
+    size: Annotated[int, Meta(ge=32, le=2400)] | Auto = 600  #: an image's shorter side; the longer is 5/3 of it at most
+    pooling: Literal["max", "align"] = "max"
+    images: Size = 2  #: a batch
+    background_iou: Fraction = 0.1  #: a box that overlaps no object so much is not trained on
+    warm_up: Count = 0
+
+
+class Rpn(Settings, frozen=True):
+    smallest_anchor: Size | Auto = 128  #: a side, in the pixels of the network's input
+    largest_anchor: Size | Auto = 512
+    positive_iou: Annotated[float, Meta(gt=0, le=1)] = 0.7
+    negative_iou: Annotated[float, Meta(gt=0, le=1)] = 0.3
+    batch: Annotated[int, Meta(ge=2)] = 256  #: anchors an image
+    nms_iou: Fraction = 0.7
+    train_limit: Size = 2000  #: proposals an image in training; ``proposals.limit`` is for detection
+
+
 class Features(Settings, frozen=True):
-    method: Literal["warp", "pool"] = "warp"  #: a pass of the network for each box, or one for the image
+    #: A pass of the network for each box; one of a frozen network for the image; or one of a network that learns.
+    method: Literal["warp", "pool", "roi"] = "warp"
     backbone: str = "alexnet"
     weights: str = ""  #: a file to use in place of the backbone's published weights
     layer: Layer = "fc7"
@@ -67,12 +86,12 @@ class Features(Settings, frozen=True):
 
 
 class Finetune(Settings, frozen=True):
-    iterations: Count = 70_000  #: 0 skips the stage
+    iterations: Count | Auto = 70_000  #: 0 skips the stage
     positive_iou: Annotated[float, Meta(gt=0, le=1)] = 0.5
     foreground: Size = 32  #: windows a batch
     background: Size = 96
-    rate: Positive = 0.001
-    step: Size = 20_000  #: the rate falls tenfold after every so many iterations
+    rate: Positive | Auto = 0.001
+    step: Size | Auto = 20_000  #: the rate falls tenfold after every so many iterations
     momentum: Annotated[float, Meta(ge=0, lt=1)] = 0.9
     weight_decay: NonNegative = 0.0005
 

@@ -4,13 +4,13 @@ import numpy as np
 from numba import njit
 
 
-def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
-    """The indices of the boxes that survive, best first; tied scores keep their given order.
+def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float, limit: int = 0) -> np.ndarray:
+    """The indices of the boxes that survive, best first, and at most ``limit`` unless that is 0.
 
-    A box goes when its IoU with a better survivor is over ``threshold``. Equality survives.
+    A box goes when its IoU with a better survivor is over ``threshold``. Equality survives. Ties keep their order.
     """
     order = np.argsort(-scores, kind="stable")
-    return order[_survivors(boxes[order], threshold)]
+    return order[_survivors(boxes[order], threshold, limit or len(boxes))]
 
 
 @njit(nogil=True, cache=True)
@@ -28,14 +28,18 @@ def vote(kept: np.ndarray, boxes: np.ndarray, weights: np.ndarray, min_iou: floa
 
 
 @njit(nogil=True, cache=True)
-def _survivors(boxes: np.ndarray, threshold: float) -> np.ndarray:
-    alive = np.ones(len(boxes), np.bool_)
-    for i in range(len(boxes)):
-        if alive[i]:
-            for j in range(i + 1, len(boxes)):
-                if alive[j] and _iou(boxes, i, boxes, j) > threshold:
-                    alive[j] = False
-    return alive
+def _survivors(boxes: np.ndarray, threshold: float, limit: int) -> np.ndarray:
+    kept, count = np.empty(len(boxes), np.int64), 0
+    for n in range(len(boxes)):
+        for k in range(count):
+            if _iou(boxes, kept[k], boxes, n) > threshold:
+                break
+        else:
+            kept[count] = n
+            count += 1
+            if count == limit:
+                break
+    return kept[:count]
 
 
 @njit(nogil=True, cache=True, inline="always")

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,50 @@ def tiny(random_weights):
 @pytest.fixture(scope="session")
 def tiny_detector(make_blobs, tiny):
     return rcnn.train(make_blobs(10), rcnn.Recipe.preset("paper", tiny), device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_successor(random_weights):
+    """Settings under which fast-rcnn and faster-rcnn take a few steps on blobs in a second or two."""
+    return {
+        "features.backbone": "test_resnet",
+        "features.weights": str(random_weights("test_resnet")),
+        "roi.size": 96,
+        "proposals.limit": 40,
+        "finetune.iterations": 4,
+        "finetune.foreground": 8,
+        "finetune.background": 24,
+    }
+
+
+@pytest.fixture(scope="module")
+def open_page():
+    """Opens an HTML file in Chromium at phone width, checks what every page must satisfy, and returns the page."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        context = browser.new_context(viewport={"width": 375, "height": 800}, offline=True)
+
+        def visit(path):
+            page, errors, requests = context.new_page(), [], []
+            page.on("console", lambda message: errors.append(message.text))
+            page.on("pageerror", errors.append)
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(path.as_uri())
+            assert errors == []
+            assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 375
+            sizes = "[...document.querySelectorAll('main *')].map(e => parseFloat(getComputedStyle(e).fontSize))"
+            assert min(page.evaluate(sizes)) >= 12
+            assert page.locator("script").count() == 0
+            return page
+
+        yield visit
+        browser.close()
 
 
 def pytest_runtest_setup(item):

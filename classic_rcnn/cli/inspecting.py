@@ -1,4 +1,4 @@
-"""The commands that look at things without a network: check, propose, recipe, cache."""
+"""The commands that look at things: check, propose, recipe, cache."""
 
 from collections import Counter
 from pathlib import Path
@@ -33,6 +33,7 @@ def propose(
     weights: options.Weights = None,
     format: options.Format = None,
     images: options.Images = None,
+    device: options.Device = "auto",
     jobs: options.Jobs = None,
     cache: options.CacheFolder = None,
     as_json: options.Json = False,
@@ -40,22 +41,20 @@ def propose(
     """Find region proposals, with their recall and MABO where there are labels."""
     from classic_rcnn.cli import output
     from classic_rcnn.evaluation.recall import proposal_quality
-    from classic_rcnn.model_file import read_document
     from classic_rcnn.pipeline import propose as proposing
     from classic_rcnn.pipeline.machine import Machine
     from classic_rcnn.pipeline.source import Source
-    from classic_rcnn.recipe import Recipe
 
     if model and (preset or recipe_file or changes):
         raise RcnnError("give either --model or a recipe, not both")
-    if model:
-        settings = Recipe().override(read_document(model)[1]["recipe"])
-    else:
-        settings = options.recipe_from(preset, recipe_file, changes, weights)
+    settings = options.recipe_from(preset, recipe_file, changes, weights)
     if out:
         proposing.require_replaceable(out)
     name, dataset = proposing.images_to_search(Source.of(data, format, images), split)
-    found = proposing.propose(dataset, settings, Machine(jobs=jobs, cache=cache))
+    machine = Machine(device, jobs, cache)
+    found = (
+        proposing.propose_as_model(dataset, model, machine) if model else proposing.propose(dataset, settings, machine)
+    )
     if out:
         proposing.write_proposals(out, dataset, found)
     quality = proposal_quality(dataset, found)
@@ -83,7 +82,7 @@ def cache(
     """Show what the cache holds, or free its space."""
     from classic_rcnn.cli.output import print_table
     from classic_rcnn.pipeline.cache import Cache
-    from classic_rcnn.pipeline.progress import file_size
+    from classic_rcnn.units import file_size
 
     store = Cache(folder)
     if clear:  # these can be days of work, and an unfinished run has no other copy

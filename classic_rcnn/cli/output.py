@@ -8,6 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from classic_rcnn.units import percent
+
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=1))
@@ -21,10 +23,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_row(*map(str, row))
     Console(markup=False, emoji=False, highlight=False).print(table)
     print()
-
-
-def percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{100 * fraction:.1f}"
 
 
 def print_metrics(metrics: Mapping[str, Any]) -> None:

@@ -37,7 +37,8 @@ def train(
     source, machine = Source.of(data, format, images, train_split, test_split), Machine(device, jobs, cache)
     splits = source.splits()
     if preset is None and recipe_file is None and machine.device.type == "cpu":
-        work = recipe.finetune.iterations * _CORE_SECONDS_AN_ITERATION
+        iterations = recipe.finetune.iterations
+        work = (0 if iterations == "auto" else iterations) * _CORE_SECONDS_AN_ITERATION
         work += (len(splits.train) + len(splits.test)) * _CORE_SECONDS_AN_IMAGE
         from classic_rcnn.features.hardware import runs_well
 
@@ -53,7 +54,7 @@ def train(
 def _advice_without_gpu(seconds: float, data: Path, out: Path) -> str:
     import shlex
 
-    from classic_rcnn.pipeline.progress import duration
+    from classic_rcnn.units import duration
 
     command = f"  rcnn train {shlex.quote(str(data))} --out {shlex.quote(str(out))} --preset"
     return (

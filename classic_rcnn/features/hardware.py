@@ -34,8 +34,8 @@ def best_float(device: torch.device) -> Precision:
 
 
 def auto_takes_int8(features: Features) -> bool:
-    """Only for the warped AlexNet is int8 known to cost under half a point of mAP."""
-    return features.backbone == "alexnet" and features.method == "warp"
+    """Only for AlexNet is int8 known to cost under half a point of mAP."""
+    return features.backbone == "alexnet" and features.method != "pool"
 
 
 def resolve_precision(asked: Precision, features: Features, device: torch.device) -> Precision:

@@ -1,15 +1,16 @@
-"""The network that R-CNN runs on each warped box: a backbone, fc6, fc7, and an N + 1 way classifier."""
+"""The network that R-CNN runs on each warped box: a backbone, fc6 and fc7."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Self
 
 import torch
 from torch import nn
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.backbones import Backbone
-from classic_rcnn.features.packing import Arrays
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import Layer
 
@@ -27,33 +28,30 @@ class _Dense(nn.Linear):
         """Drawing 55 million numbers takes a while, and weights are loaded over them."""
 
 
-class RegionNetwork(nn.Module):
-    def __init__(self, backbone: str, size: int, layer: Layer = "fc7") -> None:
-        """A network for ``size`` x ``size`` crops, built as far as ``layer``. Its weights are still to be loaded."""
+class Network(nn.Module):
+    """A backbone, and the dense layers that read each box's pool5."""
+
+    def __init__(self, backbone: Backbone, pool5_width: int, layer: Layer) -> None:
         super().__init__()
-        self.backbone = Backbone(backbone).eval()
-        try:
-            with torch.no_grad():
-                self.pool5_width = self.pool5(torch.zeros((1, size, size, 3), dtype=torch.uint8)).shape[1]
-        except (RuntimeError, AssertionError):
-            raise RcnnError(f"warp.size={size} does not suit {backbone}; try the size that it was made for") from None
+        self.backbone, self.pool5_width = backbone, pool5_width
         # Networks that were published without dense layers get narrower ones.
-        width = 4096 if self.backbone.chain is not None else 1024
-        inputs = {"fc6": self.pool5_width, "fc7": width}
+        width = 4096 if backbone.chain is not None else 1024
+        inputs = {"fc6": pool5_width, "fc7": width}
         self.dense = nn.ModuleDict({name: _Dense(inputs[name], width) for name in DENSE_LAYERS[layer]})
-        self.top_width = width if self.dense else self.pool5_width
+        self.top_width = width if self.dense else pool5_width
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, recipe: Recipe) -> "RegionNetwork":
+    def of(cls, recipe: Recipe, layer: Layer) -> Self:
+        """The recipe's network, built as far as ``layer``. Its weights are still to be loaded."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, recipe: Recipe) -> Self:
         """The network as far as ``features.layer``, with weights that :func:`float_arrays` gave."""
         with seeded(0):
-            network = cls(recipe.features.backbone, recipe.warp.size, recipe.features.layer)
+            network = cls.of(recipe, recipe.features.layer)
         load_arrays(network, arrays, "network")
         return network
-
-    def pool5(self, crops: torch.Tensor) -> torch.Tensor:
-        """RGB uint8 ``(N, size, size, 3)`` to ``(N, pool5_width)``."""
-        return self.backbone(crops).flatten(1)
 
     def top(self, rows: torch.Tensor) -> torch.Tensor:
         """pool5 rows to the last dense layer, after its ReLU. Dropout acts in training mode only."""
@@ -78,6 +76,26 @@ class RegionNetwork(nn.Module):
                 nn.init.zeros_(layer.bias)
                 new.append(f"dense.{name}")
         return new
+
+
+class RegionNetwork(Network):
+    def __init__(self, name: str, size: int, layer: Layer = "fc7") -> None:
+        """The named backbone's network for ``size`` x ``size`` crops."""
+        backbone = Backbone(name).eval()
+        try:
+            with torch.no_grad():
+                width = backbone(torch.zeros((1, size, size, 3), dtype=torch.uint8)).numel()
+        except (RuntimeError, AssertionError):
+            raise RcnnError(f"warp.size={size} does not suit {name}; try the size that it was made for") from None
+        super().__init__(backbone, width, layer)
+
+    @classmethod
+    def of(cls, recipe: Recipe, layer: Layer) -> Self:
+        return cls(recipe.features.backbone, recipe.warp.size, layer)
+
+    def pool5(self, crops: torch.Tensor) -> torch.Tensor:
+        """RGB uint8 ``(N, size, size, 3)`` to ``(N, pool5_width)``."""
+        return self.backbone(crops).flatten(1)
 
 
 def float_arrays(module: nn.Module, prefix: str) -> Arrays:

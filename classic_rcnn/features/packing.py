@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-Arrays = dict[str, np.ndarray]
+from classic_rcnn.arrays import Arrays
 
 
 def pack(rows: np.ndarray) -> Arrays:

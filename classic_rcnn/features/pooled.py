@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 import torch
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import centres, from_centres, sizes
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.backbones import Backbone
 from classic_rcnn.features.hardware import FLOAT_TYPES
 from classic_rcnn.features.network import float_arrays, load_arrays, seeded
-from classic_rcnn.features.packing import Arrays
 from classic_rcnn.features.pooling import roi_align, summed_area
 from classic_rcnn.features.weights import find_weights, read_weights
 from classic_rcnn.files import digest_of

@@ -52,7 +52,7 @@ def views_of(width: int, height: int, recipe: Recipe) -> list[View]:
     """The whole image, and then its tiles if ``pooling.zoom`` shows it much larger than the whole view does."""
     settings = recipe.pooling
     zoom = min(resolved(settings.zoom), math.sqrt(_MOST_PIXELS / (width * height)))
-    if recipe.features.method == "warp" or zoom * max(width, height) < _WORTH_TILING * settings.size:
+    if recipe.features.method != "pool" or zoom * max(width, height) < _WORTH_TILING * settings.size:
         return [View((0, 0, width, height))]
     side = max(round(settings.size / zoom), 1)
     overlap = resolved(settings.overlap) * side

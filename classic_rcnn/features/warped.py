@@ -1,22 +1,18 @@
 """Region features as the paper computes them: every box is warped and passed through the network."""
 
-import copy
 import threading
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features import int8, packing
 from classic_rcnn.features.device_warping import DeviceImages
-from classic_rcnn.features.hardware import FLOAT_TYPES
+from classic_rcnn.features.inference import FastNetwork
 from classic_rcnn.features.network import RegionNetwork, digest_of_arrays, float_arrays
-from classic_rcnn.features.packing import Arrays
 from classic_rcnn.features.warping import fill_colours, place, warp
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import Warp
@@ -24,7 +20,6 @@ from classic_rcnn.threads import stream
 
 # Input pixels in a batch. On a CPU, 16 crops of 227 keep each layer's maps within the processor's cache.
 _BATCH_PIXELS = {"cpu": 16 * 227**2, "cuda": 128 * 227**2}
-_DENSE_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -47,22 +42,12 @@ class WarpedExtractor:
         """``network`` stays as it is, in float: inference runs on a copy. Only int8 needs ``ranges``."""
         self.network, self.ranges, self.settings, self.device = network, ranges, recipe.warp, device
         self.pool5_width, self.top_width = network.pool5_width, network.top_width
-        self._dtype = FLOAT_TYPES.get(recipe.features.precision, torch.float32)
         weights = digest_of_arrays(float_arrays(network.backbone, ""))
         in_int8 = recipe.features.precision == "int8"
         #: All that :meth:`encode` depends on, besides the image and the boxes.
         self.identity = (weights, recipe.warp, recipe.features.precision, device.type, dict(ranges) if in_int8 else {})
         self._card = threading.Lock()
-        self._fast = copy.deepcopy(network).eval().requires_grad_(False)
-        _fold_batch_norms(self._fast)
-        if in_int8:
-            if self._fast.backbone.chain is not None:
-                self._fast.dense = nn.ModuleDict({k: int8.Int8Linear(v) for k, v in self._fast.dense.items()})
-            self._fast.add_module("backbone", int8.quantise(self._fast.backbone, ranges))
-        else:
-            self._fast.to(device)
-            self._fast.backbone.body.to(self._dtype, memory_format=torch.channels_last)
-            self._fast.dense.to(self._dtype)
+        self._fast = FastNetwork(network, recipe.features.precision, device, ranges)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """What a saved model holds: a description for JSON, and float arrays."""
@@ -87,7 +72,7 @@ class WarpedExtractor:
 
         def encode_batch(batch: np.ndarray) -> Arrays:
             crops = warp_for(self.network, image, batch, self.settings)
-            return packing.pack(self._fast.pool5(torch.from_numpy(crops)).float().numpy())
+            return packing.pack(self._fast.network.pool5(torch.from_numpy(crops)).float().numpy())
 
         return packing.concatenate(list(stream(encode_batch, batches, torch.get_num_threads())))
 
@@ -96,17 +81,7 @@ class WarpedExtractor:
 
     def top(self, pool5: np.ndarray) -> np.ndarray:
         """The rows of ``features.layer`` that follow from these pool5 rows."""
-        if not self._fast.dense:
-            return pool5
-        if len(pool5) == 0:
-            return np.zeros((0, self.top_width), np.float32)
-
-        def run(rows: torch.Tensor) -> torch.Tensor:
-            return self._fast.top(rows.to(self.device, self._dtype)).float().cpu()
-
-        batches = torch.from_numpy(pool5).split(_DENSE_BATCH)
-        workers = torch.get_num_threads() if self.device.type == "cpu" else 1
-        return torch.cat(list(stream(run, batches, workers))).numpy()
+        return self._fast.top(pool5)
 
     def _pool5_on_card(self, image: np.ndarray, batches: list[np.ndarray]) -> list[np.ndarray]:
         """Workers take turns on the card, and search or pack their own images meanwhile."""
@@ -117,7 +92,8 @@ class WarpedExtractor:
             for boxes in batches:
                 placement = place(boxes, images.sizes[0], mode=mode, size=size, context=context)
                 colours = fill_colours(image, boxes, self.settings.fill, self.network.backbone.mean_colour)
-                rows.append(self._fast.pool5(images.warp(np.zeros(len(boxes), int), placement, colours, size)))
+                crops = images.warp(np.zeros(len(boxes), int), placement, colours, size)
+                rows.append(self._fast.network.pool5(crops))
             return [batch.float().cpu().numpy() for batch in rows]
 
 
@@ -125,13 +101,3 @@ def warp_for(network: RegionNetwork, image: np.ndarray, boxes: np.ndarray, setti
     """The crops that this network sees, in fine-tuning and in detection alike."""
     mode, size, context, fill = settings.mode, settings.size, settings.context, settings.fill
     return warp(image, boxes, mode=mode, size=size, context=context, fill=fill, mean=network.backbone.mean_colour)
-
-
-def _fold_batch_norms(network: nn.Module) -> None:
-    """Merge each ``bnN`` of a ResNet into the ``convN`` before it."""
-    for parent in list(network.modules()):
-        for (name, layer), (next_name, norm) in pairwise(list(parent.named_children())):
-            paired = name.startswith("conv") and next_name == name.replace("conv", "bn")
-            if paired and type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                parent.add_module(name, fuse_conv_bn_eval(layer, norm))
-                parent.add_module(next_name, nn.Identity())

@@ -14,10 +14,9 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import PARTIAL_PREFIX, write_file
-
-Arrays = dict[str, np.ndarray]
 
 _SUFFIX = ".rcnn-entry"
 _ABANDONED_AFTER = 3600  # seconds after which a partial file has no writer
@@ -57,6 +56,13 @@ class Cache:
 
     def has(self, key: str) -> bool:
         return self._path(key).is_file()
+
+    def size_of(self, key: str) -> int:
+        """The entry's bytes; 0 if it is missing."""
+        try:
+            return self._path(key).stat().st_size
+        except FileNotFoundError:
+            return 0
 
     def read(self, key: str) -> Arrays | None:
         """The entry, or None if it is missing or damaged."""

@@ -1,7 +1,5 @@
 """The folder that ``detect`` writes: drawn images, ``counts.csv``, COCO results, and labels to correct."""
 
-import csv
-import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +14,9 @@ from classic_rcnn.data.export import check_export, export_labels
 from classic_rcnn.detections import Detections
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import OUTPUT_MARK, digest_of, write_file
+from classic_rcnn.files import OUTPUT_MARK, digest_of
 from classic_rcnn.pipeline.inputs import Input
+from classic_rcnn.report.tables import write_csv
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,8 @@ class DetectFolder:
     def finish(self, frames: Sequence[Frame], classes: list[str]) -> None:
         """Write the tables, and labels if asked. Ids count from 1, along the rows and columns of the counts."""
         image_ids, category_ids = list(range(1, len(frames) + 1)), list(range(1, len(classes) + 1))
-        table = io.StringIO()
-        rows = ([_as_text(f.title), *np.bincount(f.found.labels, minlength=len(classes))] for f in frames)
-        csv.writer(table).writerows([["image", *map(_as_text, classes)], *rows])
-        write_file(self._counts, table.getvalue().encode(errors="replace"))
+        rows = ([f.title, *np.bincount(f.found.labels, minlength=len(classes))] for f in frames)
+        write_csv(self._counts, [["image", *classes], *rows])
         self.wrote(self._counts)
         write_results(self._results, image_ids, category_ids, [frame.found for frame in frames])
         self.wrote(self._results)
@@ -83,11 +80,6 @@ class DetectFolder:
 
     def _line(self, path: Path) -> str:
         return json.dumps([path.relative_to(self.folder).as_posix(), digest_of(path)])
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
 def _as_sample(id_: int, frame: Frame) -> Sample:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import encode
 from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector
 from classic_rcnn.evaluation.outcomes import IGNORED, TRUE
 from classic_rcnn.evaluation.voc import match_image
 from classic_rcnn.heads import Heads, Linear
-from classic_rcnn.pipeline.cache import Arrays
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.patches import Patch, by_image
 from classic_rcnn.pipeline.progress import track
@@ -55,7 +55,7 @@ class HeadStages:
         return {"scales": np.array([scaling.feature_scale(layer) for layer in by_layer])}
 
     def svms(self, scale: float) -> Arrays:
-        """The SVMs; the same without each fold of the images, for calibration; and the hardest negatives."""
+        """The SVMs; the same without each fold of the images, for calibration; the hardest negatives; and the course of the mining."""
         numbers, settings = range(len(self.patches)), self.recipe.svm
         chosen = self._chosen_positives()
         count = sum(len(which) for which, _ in chosen)
@@ -66,7 +66,8 @@ class HeadStages:
             if miner.mine(self.machine.stream(self._negatives, numbers, "mining")) == 0:
                 break
         folded = miner.without_folds(self._folds(), self._folds_needed()).arrays("folds")
-        return miner.result().arrays("classifier") | folded | {"hardest": miner.hardest_negatives(_HARDEST_KEPT)}
+        record = {"hardest": miner.hardest_negatives(_HARDEST_KEPT), "mining": np.array(miner.history)}
+        return miner.result().arrays("classifier") | folded | record
 
     def _chosen_positives(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each patch's positives, as box numbers and targets."""

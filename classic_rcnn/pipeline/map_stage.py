@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.features.pooled import FrozenBackbone, PooledExtractor, Projection
 from classic_rcnn.features.weights import find_weights
 from classic_rcnn.files import digest_of
-from classic_rcnn.pipeline.cache import Arrays, fingerprint
+from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.patches import Patch
 from classic_rcnn.pipeline.regions import ENCODING_VERSION, features_key
@@ -51,5 +52,6 @@ class MapStage:
         cells, scenes = zip(*self.machine.map(sample, self.patches, self.name), strict=True)
         return fit_projection(np.vstack(cells), np.vstack(scenes), self.recipe.pooling.channels).arrays()
 
-    def extractor(self, result: Arrays) -> PooledExtractor:
+    def extractor(self, result: Arrays | None) -> PooledExtractor:
+        assert result is not None
         return PooledExtractor(self.backbone, Projection.from_arrays(result), self.recipe)

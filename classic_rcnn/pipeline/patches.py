@@ -1,7 +1,7 @@
 """The unit of cached work: one view of one image, with the ground truth that falls in it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -13,6 +13,7 @@ from classic_rcnn.boxes import area, clip, sizes
 from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.features.views import View, views_of
 from classic_rcnn.pipeline.cache import Cache, fingerprint
+from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.proposals import for_recipe
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.training.matching import Truth
@@ -67,8 +68,19 @@ def by_image(patches: Iterable[Patch], results: Iterable[Result]) -> Iterator[tu
         yield sample, [result for _, result in group]
 
 
+def boxes_by_image(
+    patches: Sequence[Patch], boxes_of: Callable[[Patch], np.ndarray], machine: Machine
+) -> list[np.ndarray]:
+    """The boxes of all the views of each image, in the image's pixels."""
+    found = machine.map(lambda patch: boxes_of(patch) + patch.view.origin, patches, "proposals")
+    return [np.vstack(views) for _, views in by_image(patches, found)]
+
+
+def search_key(patch: Patch, recipe: Recipe) -> str:
+    return fingerprint("proposals", PROPOSALS_VERSION, patch.content, for_recipe.search_options(recipe))
+
+
 def proposals_of(patch: Patch, recipe: Recipe, cache: Cache) -> np.ndarray:
     """A patch's proposals. The whole search is cached, so that every ``proposals.limit`` shares it."""
-    key = fingerprint("proposals", PROPOSALS_VERSION, patch.content, for_recipe.search_options(recipe))
-    found = cache.fetch(key, lambda: {"boxes": for_recipe.search(patch.image(), recipe)})["boxes"]
+    found = cache.fetch(search_key(patch, recipe), lambda: {"boxes": for_recipe.search(patch.image(), recipe)})["boxes"]
     return for_recipe.choose(found, recipe)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from classic_rcnn.units import duration
+
 Item = TypeVar("Item")
 
 _LOG_EVERY = 20  # seconds between lines where there is no terminal to draw a bar in
@@ -12,18 +14,6 @@ _LOG_EVERY = 20  # seconds between lines where there is no terminal to draw a ba
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
-    if seconds < 6000:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.0f} days"
-
-
-def file_size(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def track(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:

@@ -1,4 +1,4 @@
-"""Proposals for a whole data set, without a network."""
+"""Proposals for a whole data set."""
 
 import re
 from dataclasses import replace
@@ -12,8 +12,9 @@ from classic_rcnn.data.images import find_files, is_image
 from classic_rcnn.data.splits import evaluation_split
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import write_file
+from classic_rcnn.model_file import read_document
 from classic_rcnn.pipeline.machine import Machine
-from classic_rcnn.pipeline.patches import by_image, patches_of, proposals_of
+from classic_rcnn.pipeline.patches import boxes_by_image, patches_of, proposals_of
 from classic_rcnn.pipeline.source import Source, require_readable
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.training.open_settings import derive
@@ -35,15 +36,25 @@ def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
 
 
 def propose(data: Dataset, recipe: Recipe, machine: Machine) -> list[np.ndarray]:
-    """Each image's boxes, best first."""
+    """Each image's boxes from selective search, best first."""
+    if recipe.has_rpn:
+        raise RcnnError("an RPN learns its proposals: train faster-rcnn, and give its run as --model")
     require_readable(data)
     if data.has_objects:
         recipe = recipe.override(derive(data, recipe))
-    patches = patches_of(data, recipe)
-    found = machine.map(
-        lambda patch: proposals_of(patch, recipe, machine.cache) + patch.view.origin, patches, "proposals"
-    )
-    return [np.vstack(views) for _, views in by_image(patches, found)]
+    return boxes_by_image(patches_of(data, recipe), lambda patch: proposals_of(patch, recipe, machine.cache), machine)
+
+
+def propose_as_model(data: Dataset, model: Path, machine: Machine) -> list[np.ndarray]:
+    """The boxes that a saved model scores. Only one with an RPN has to be loaded for that."""
+    recipe = Recipe().override(read_document(model)[1]["recipe"])
+    if not recipe.has_rpn:
+        return propose(data, recipe, machine)
+    from classic_rcnn.detector import Detector
+
+    require_readable(data)
+    detector = Detector.load(model, device=machine.device_name)
+    return machine.map(lambda sample: detector.regions(sample.image()).boxes, data.samples, "proposals")
 
 
 def write_proposals(path: Path, data: Dataset, proposals: list[np.ndarray]) -> None:

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from classic_rcnn.features.extractor import Extractor, Regions
+from classic_rcnn.arrays import Arrays
+from classic_rcnn.boxes import as_boxes
+from classic_rcnn.extractors import Extractor, Regions
 from classic_rcnn.pipeline.cache import Cache, fingerprint
-from classic_rcnn.pipeline.patches import Patch, proposals_of
+from classic_rcnn.pipeline.patches import Patch, proposals_of, search_key
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.successors.extractor import RoiExtractor
 
 ENCODING_VERSION = 1
 
@@ -24,15 +27,23 @@ class RegionStore:
     recipe: Recipe
     cache: Cache
 
-    def boxes(self, patch: Patch) -> np.ndarray:
-        return proposals_of(patch, self.recipe, self.cache)
+    def boxes(self, patch: Patch, store: bool = True) -> np.ndarray:
+        """The patch's proposals."""
+        if not self.recipe.has_rpn:
+            return proposals_of(patch, self.recipe, self.cache)
+        extractor = self.extractor
+        assert isinstance(extractor, RoiExtractor)
+        return self.cache.fetch(
+            self._proposals_key(patch),
+            lambda: {"boxes": extractor.propose(self._encoded(patch, as_boxes([]), store), patch.view.size)},
+        )["boxes"]
 
     def training_boxes(self, patch: Patch) -> np.ndarray:
         """The patch's objects, then its proposals."""
         return np.vstack([patch.truth.boxes, self.boxes(patch)])
 
     def proposals(self, patch: Patch, store: bool = True) -> Regions:
-        return self._regions(patch, self.boxes(patch), store)
+        return self._regions(patch, self.boxes(patch, store), store)
 
     def objects(self, patch: Patch) -> Regions:
         """Ground-truth boxes are stored apart: editing a label leaves the proposals' rows valid."""
@@ -54,9 +65,23 @@ class RegionStore:
     def is_cached(self, patch: Patch) -> bool:
         return all(self.cache.has(self._key(patch, boxes)) for boxes in (self.boxes(patch), patch.truth.boxes))
 
+    def bytes_of(self, patch: Patch) -> int:
+        """What the patch's proposals and features take in the cache now."""
+        keys = {self._key(patch, patch.truth.boxes), self._proposals_key(patch)}
+        if self.extractor.per_box:
+            keys.add(self._key(patch, self.boxes(patch)))
+        return sum(map(self.cache.size_of, keys))
+
+    def _proposals_key(self, patch: Patch) -> str:
+        if not self.recipe.has_rpn:
+            return search_key(patch, self.recipe)
+        return fingerprint("proposals", self._key(patch, as_boxes([])), self.recipe.proposals, self.recipe.rpn)
+
     def _key(self, patch: Patch, boxes: np.ndarray) -> str:
         return features_key(self.extractor.identity, patch, boxes if self.extractor.per_box else None)
 
+    def _encoded(self, patch: Patch, boxes: np.ndarray, store: bool) -> Arrays:
+        return self.cache.fetch(self._key(patch, boxes), lambda: self.extractor.encode(patch.image(), boxes), store)
+
     def _regions(self, patch: Patch, boxes: np.ndarray, store: bool = True) -> Regions:
-        encoded = self.cache.fetch(self._key(patch, boxes), lambda: self.extractor.encode(patch.image(), boxes), store)
-        return self.extractor.regions(encoded, boxes, patch.view.size)
+        return self.extractor.regions(self._encoded(patch, boxes, store), boxes, patch.view.size)

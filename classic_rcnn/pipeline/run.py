@@ -11,7 +11,6 @@ import numpy as np
 from classic_rcnn import model_file
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.splits import Splits
-from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
@@ -20,15 +19,15 @@ from classic_rcnn.files import OUTPUT_MARK, write_file
 from classic_rcnn.pipeline import run_folder
 from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.machine import Machine
-from classic_rcnn.pipeline.progress import duration, say
+from classic_rcnn.pipeline.progress import say
 from classic_rcnn.pipeline.run_folder import RECORD, Done, Record, write_json
 from classic_rcnn.pipeline.source import Source, require_readable
 from classic_rcnn.pipeline.stages import VERSIONS, Stages
 from classic_rcnn.recipe import Recipe
+from classic_rcnn.units import duration
 
 _EVALUATION_FILES = ("metrics.json", "detections.json", "report.html")
-_LOSSES = "losses.json"
-_PICTURES = 8
+_CURVES = {"finetuning": ("losses.json", "losses"), "svms": ("mining.json", "mining")}  # file, and array of the result
 
 
 class Run:
@@ -72,7 +71,7 @@ class Run:
 
     def _fingerprints(self) -> dict[str, str]:
         train, test, stages = self.splits.train, self.splits.test, self.stages
-        model = fingerprint("model", stages.keys, stages.recipe, train.classes)
+        model = stages.model_key
         return {
             "data": fingerprint("data", _described(train), _described(test)),
             **stages.keys,
@@ -83,10 +82,11 @@ class Run:
     def complete(self, stage: str) -> None:
         """Compute a stage, with any before it, and record them. A stage that the recipe skips is no work."""
         if stage in self.stages.keys:
-            self.stages.result(stage)
+            result = self.stages.result(stage)
             for name, seconds in self.stages.seconds.items():
-                if name == "finetuning":
-                    write_file(self.folder / _LOSSES, json.dumps(np.round(self.stages.losses(), 5).tolist()))
+                if name == stage and name in _CURVES:
+                    file, array = _CURVES[name]
+                    write_file(self.folder / file, json.dumps(np.round(result.get(array, []), 5).tolist()))
                 self._note(name, seconds)
 
     def train(self) -> Detector:
@@ -117,7 +117,20 @@ class Run:
         say(f"evaluation: done in {duration(seconds)}")
         write_results(self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found)
         write_json(self.folder / "metrics.json", metrics)
-        self._report(detector, found, metrics, seconds)
+        from classic_rcnn.pipeline.run_report import write_run_report
+
+        times = {name: done.seconds for name, done in self.record.stages.items() if done.seconds}
+        write_run_report(
+            self.folder / "report.html",
+            splits=self.splits,
+            detector=detector,
+            proposals=self.stages.proposals(detector, test),
+            found=found,
+            metrics=metrics,
+            losses=self._curve("finetuning"),
+            mining=self._curve("svms"),
+            seconds=times | {"evaluation": seconds},
+        )
         self._note("evaluation", seconds)
         return metrics
 
@@ -128,35 +141,11 @@ class Run:
             )
         return False
 
-    def _report(self, detector: Detector, found: list[Detections], metrics: dict[str, Any], seconds: float) -> None:
-        from classic_rcnn.evaluation.voc import pr_curves
-        from classic_rcnn.report.drawing import draw_detections
-        from classic_rcnn.report.page import write_report
-
-        test, times = (
-            self.splits.test,
-            {name: done.seconds for name, done in self.record.stages.items() if done.seconds},
-        )
-        losses = self.folder / _LOSSES
-        shown = range(0, len(test), -(-len(test) // _PICTURES))
-        write_report(
-            self.folder / "report.html",
-            title=self.folder.resolve().name,
-            metrics=metrics,
-            curves=pr_curves(test, found),
-            pictures=[
-                (test[i].name, draw_detections(test[i].image(), found[i].above(detector.min_score), test.classes))
-                for i in shown
-            ],
-            losses=json.loads(losses.read_bytes()) if "finetuning" in self.keys and losses.is_file() else [],
-            seconds=times | {"evaluation": seconds},
-            notes=[
-                f"Trained on {self.splits.train_name} ({len(self.splits.train):,} images), "
-                f"evaluated on {self.splits.test_name} ({len(test):,} images).",
-                *self.splits.notes,
-            ],
-            recipe_toml=detector.recipe.to_toml(),
-        )
+    def _curve(self, stage: str) -> list[Any]:
+        path = self.folder / _CURVES[stage][0]
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(path.read_bytes()) if stage in self.keys else []
+        return []
 
     def _note(self, stage: str, seconds: float) -> None:
         self.record.stages[stage] = Done(self.keys[stage], round(float(seconds), 2))

@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.records import listed
 from classic_rcnn.detections import Detections
@@ -14,16 +16,19 @@ from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.hardware import resolve_precision
 from classic_rcnn.heads import Heads, Linear
-from classic_rcnn.pipeline.cache import Arrays, fingerprint
+from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.head_stages import HeadStages
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.map_stage import MapStage
-from classic_rcnn.pipeline.network_stage import CHECKPOINT, NetworkStage
-from classic_rcnn.pipeline.patches import PROPOSALS_VERSION, Patch, by_image, patches_of, proposals_of
-from classic_rcnn.pipeline.progress import duration, file_size, say
+from classic_rcnn.pipeline.patches import PROPOSALS_VERSION, Patch, boxes_by_image, by_image, patches_of, proposals_of
+from classic_rcnn.pipeline.progress import say
 from classic_rcnn.pipeline.regions import RegionStore
+from classic_rcnn.pipeline.roi_stage import RoiStage
+from classic_rcnn.pipeline.tuning_stage import CHECKPOINT
+from classic_rcnn.pipeline.warp_stage import WarpStage
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.training.open_settings import derive
+from classic_rcnn.units import duration, file_size
 
 #: Raise a stage's version when its code gives another result, so that what was cached is not used.
 VERSIONS = {"features": 1, "svms": 1, "regression": 1, "calibration": 1, "evaluation": 1}
@@ -35,7 +40,7 @@ class Stages:
     def __init__(self, data: Dataset, recipe: Recipe, machine: Machine) -> None:
         if not data.has_objects:
             raise RcnnError("the training images have no boxes")
-        self.derived = derive(data, recipe)
+        self.derived = derive(data, recipe, machine.device.type == "cuda")
         precision = resolve_precision(recipe.features.precision, recipe.features, machine.device)
         self.recipe = recipe = recipe.override(self.derived | {"features.precision": precision})
         self.data, self.machine = data, machine
@@ -47,21 +52,25 @@ class Stages:
         self.keys: dict[str, str] = {}
         self._computations: dict[str, Callable[[], Arrays]] = {}
         contents = [patch.content for patch in patches]
-        boxes = fingerprint("proposals", PROPOSALS_VERSION, contents, recipe.proposals, recipe.seed)
-        self._add("proposals", boxes, self._proposals)
+        search = None if recipe.has_rpn else recipe.proposals
+        boxes = fingerprint("proposals", PROPOSALS_VERSION, contents, search, recipe.seed)
+        if search:
+            self._add("proposals", boxes, self._proposals)
         windows = fingerprint("windows", boxes, len(data.classes), [patch.truth for patch in patches])
-        self.network: NetworkStage | MapStage
-        if recipe.features.method == "warp":
-            self.network = NetworkStage(patches, recipe, machine, len(data.classes), windows)
-        else:
+        self.network: WarpStage | MapStage | RoiStage
+        if recipe.features.method == "pool":
             self.network = MapStage(patches, recipe, machine)
+        else:
+            kind = WarpStage if recipe.features.method == "warp" else RoiStage
+            self.network = kind(patches, recipe, machine, len(data.classes), windows)
         if self.network.key:
             self._add(self.network.name, self.network.key, self.network.compute)
 
         def add(stage: str, compute: Callable[[], Arrays], *inputs: object) -> None:
             self._add(stage, fingerprint(stage, VERSIONS[stage], self.network.rows_key, windows, *inputs), compute)
 
-        add("features", self._features, recipe.features.layer)
+        if recipe.classifier == "svm" or recipe.refinement == "ridge":
+            add("features", self._features, recipe.features.layer)
         if recipe.classifier == "svm":
             add("svms", self._svms, self.keys["features"], recipe.svm)
         if recipe.refinement == "ridge":
@@ -69,6 +78,15 @@ class Stages:
         if recipe.classifier == "svm":
             judged = [(sample.boxes, sample.difficult) for sample in data]
             add("calibration", self._calibration, self.keys["svms"], self.keys.get("regression"), recipe.nms, judged)
+
+    @property
+    def model_key(self) -> str:
+        """A fingerprint of the detector."""
+        # The stages' keys cover the successors' settings. Leaving them out keeps every run folder's record valid.
+        settings = {
+            name: value for name, value in msgspec.structs.asdict(self.recipe).items() if name not in ("roi", "rpn")
+        }
+        return fingerprint("model", self.keys, settings, self.data.classes)
 
     def _add(self, stage: str, key: str, compute: Callable[[], Arrays]) -> None:
         self.keys[stage], self._computations[stage] = key, compute
@@ -126,6 +144,8 @@ class Stages:
         return proposals_of(patch, self.recipe, self.machine.cache)
 
     def regressors(self) -> Linear:
+        if self.recipe.refinement == "head":
+            return Linear.from_arrays(self.result("finetuning"), "regressors")
         if "regression" not in self.keys:
             return Linear.zeros(0, self.store.extractor.pool5_width)
         return Linear.from_arrays(self.result("regression"), "regressors")
@@ -151,7 +171,12 @@ class Stages:
         parts = self.machine.stream(
             lambda patch: detector.candidates(store.proposals(patch, keep), patch.view), patches, "detection"
         )
-        return [detector.merge(views) for _, views in by_image(patches, parts)]
+        return [detector.merge(views, sample.image) for sample, views in by_image(patches, parts)]
+
+    def proposals(self, detector: Detector, data: Dataset) -> list[np.ndarray]:
+        """The boxes that the detector scores in each image."""
+        store, patches = RegionStore(detector.extractor, self.recipe, self.machine.cache), patches_of(data, self.recipe)
+        return boxes_by_image(patches, lambda patch: store.boxes(patch, store=False), self.machine)
 
     def check_before_starting(self, test_images: int = 0) -> None:
         """Raise what can be known before slow work, and say what the run will need."""
@@ -164,7 +189,7 @@ class Stages:
             say(f"The objects are small, so the images are cut into {len(self.patches) - len(self.data):,} tiles.")
         machine, cache = self.machine, self.machine.cache
         say(f"Computing on {machine.device} in {self.recipe.features.precision}, {machine.jobs} images at a time.")
-        if not cache.has(self.keys["features"]):
+        if not cache.has(self.keys.get("features") or self.keys["finetuning"]):
             needed = len(self.patches) * (1 + test_images / len(self.data)) * self.network.bytes_a_patch()
             cache.folder.mkdir(parents=True, exist_ok=True)
             free = shutil.disk_usage(cache.folder).free
@@ -180,7 +205,7 @@ class Stages:
     @cached_property
     def store(self) -> RegionStore:
         """Region features from the finished network."""
-        extractor = self.network.extractor(self.result(self.network.name) if self.network.key else {})
+        extractor = self.network.extractor(self.result(self.network.name) if self.network.key else None)
         return RegionStore(extractor, self.recipe, self.machine.cache)
 
     @property

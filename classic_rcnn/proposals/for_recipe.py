@@ -6,6 +6,8 @@ from classic_rcnn.proposals.search import selective_search
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import resolved
 
+_TYPICAL_BOXES = {"single": 400, "fast": 2200, "quality": 10_000}
+
 
 def search_options(recipe: Recipe) -> dict:
     """All that the search depends on, besides the image. The limit is applied afterwards, by :func:`choose`."""
@@ -15,6 +17,12 @@ def search_options(recipe: Recipe) -> dict:
 
 def search(image: np.ndarray, recipe: Recipe) -> np.ndarray:
     return selective_search(image, **search_options(recipe))
+
+
+def typical_count(recipe: Recipe) -> int:
+    """About how many boxes an image has, for estimates."""
+    found = _TYPICAL_BOXES[recipe.proposals.mode]
+    return min(resolved(recipe.proposals.limit) or found, found)
 
 
 def choose(found: np.ndarray, recipe: Recipe) -> np.ndarray:

@@ -1,21 +1,15 @@
 """A run's report: one HTML file that needs nothing beside it."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
-from PIL import Image
 
 from classic_rcnn.evaluation.voc import Curve
-from classic_rcnn.files import write_file
 from classic_rcnn.report import plots
+from classic_rcnn.report.html import write_page
 
-_MAX_PICTURE_SIDE = 1400
 _WIDE_PICTURE = 900  # from this width on, an elongated picture gets a row to itself
 
 
@@ -36,15 +30,9 @@ def write_report(
     ``metrics`` is the document of ``compute_metrics``, whose own notes follow ``notes``. ``pictures`` are
     pairs of a caption and an image; ``seconds`` gives the time of each stage.
     """
-    templates = Environment(
-        loader=PackageLoader("classic_rcnn.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(percent=_percent, duration=_duration, picture=_picture_uri, plot=_plot_uri)
-    page = templates.get_template("report.html").render(
+    write_page(
+        path,
+        "report.html",
         title=title,
         metrics=metrics,
         curves=plots.precision_recall(curves, metrics["voc07"]["per_class"]) if curves else None,
@@ -55,29 +43,3 @@ def write_report(
         notes=list(dict.fromkeys([*notes, *metrics["notes"]])),
         recipe_toml=recipe_toml,
     )
-    write_file(path, page)
-
-
-def _percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.1f}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:.1f} h"
-
-
-def _data_uri(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _plot_uri(figure: Figure) -> str:
-    return _data_uri(plots.render(figure), "png")
-
-
-def _picture_uri(image: np.ndarray) -> str:
-    picture, content = Image.fromarray(image), io.BytesIO()
-    picture.thumbnail((_MAX_PICTURE_SIDE, _MAX_PICTURE_SIDE))
-    picture.save(content, "JPEG", quality=85, subsampling=0)  # full colour resolution keeps thin lines sharp
-    return _data_uri(content.getvalue(), "jpeg")

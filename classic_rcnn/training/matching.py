@@ -8,6 +8,7 @@ from classic_rcnn.boxes import area, intersection, iou
 
 BACKGROUND, IGNORED = -1, -2
 _INSIDE = 0.5  # a box with more than this share of its area in an ignored region teaches nothing
+_TIE = 1e-6  # of IoU: the rounding of corners must not choose between anchors that overlap an object equally
 
 Pairs = tuple[np.ndarray, np.ndarray]  #: the numbers of some boxes, and of the object of each
 
@@ -36,6 +37,32 @@ def window_labels(boxes: np.ndarray, truth: Truth, positive_iou: float) -> np.nd
     labels = np.where(_inside(boxes, truth.ignored), IGNORED, BACKGROUND)
     positive = overlap >= positive_iou
     labels[positive] = truth.labels[index[positive]]
+    return labels
+
+
+def roi_labels(boxes: np.ndarray, truth: Truth, positive_iou: float, background_iou: float) -> np.ndarray:
+    """Fast R-CNN (section 2.3): as for fine-tuning, but background must lie near an object, if the image has one."""
+    labels = window_labels(boxes, truth, positive_iou)
+    if background_iou and len(truth.boxes):
+        labels[best_match(boxes, truth.boxes)[1] < background_iou] = IGNORED
+    return labels
+
+
+def anchor_labels(
+    anchors: np.ndarray, truth: Truth, size: tuple[int, int], positive_iou: float, negative_iou: float
+) -> np.ndarray:
+    """The RPN (Faster R-CNN, section 3.1.2): 0 for an object, else BACKGROUND or IGNORED.
+
+    Positive are the anchors from ``positive_iou`` up and each object's best, ties included. Anchors that cross the
+    border of an image of this size take no part.
+    """
+    within = np.flatnonzero((anchors[:, :2] >= 0).all(axis=1) & (anchors[:, 2:] <= size).all(axis=1))
+    overlaps = iou(anchors[within], truth.boxes)
+    overlap, each_objects_best = overlaps.max(axis=1, initial=0), overlaps.max(axis=0, initial=0)
+    best = ((overlaps >= each_objects_best - _TIE) & (overlaps > 0)).any(axis=1)
+    labels = np.full(len(anchors), IGNORED)
+    labels[within[(overlap < negative_iou) & ~_inside(anchors[within], truth.ignored)]] = BACKGROUND
+    labels[within[best | (overlap >= positive_iou)]] = 0
     return labels
 
 

@@ -14,8 +14,11 @@ from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.features.views import View, views_of
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import resolved
+from classic_rcnn.successors.trunk import STRIDE, input_zoom
+from classic_rcnn.training import schedule
 
 _TOO_SMALL, _COMFORTABLE = 22, 36  # an object's side, in the backbone's input pixels; a cell of the map has 14
+_CELLS_AN_OBJECT = 2.5  # across it, on the map of Fast R-CNN
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,17 @@ class _Objects:
         return views[1:] or views
 
 
-def derive(data: Dataset, recipe: Recipe) -> dict[str, Any]:
+def derive(data: Dataset, recipe: Recipe, on_card: bool = False) -> dict[str, Any]:
     """A value for each of the data's settings that is ``auto``. The data must have an object."""
     rules: dict[str, Callable[[list[_Objects], Recipe], float]] = {  # each may use the values before it
         "pooling.zoom": _zoom,
         "pooling.overlap": _overlap,
+        "roi.size": lambda images, _: _input_size(images, on_card),
+        "rpn.smallest_anchor": _smallest_anchor,
+        "rpn.largest_anchor": _largest_anchor,
+        "finetune.iterations": lambda _, recipe: schedule.iterations(len(data), recipe, on_card),
+        "finetune.step": lambda _, recipe: schedule.step(recipe),
+        "finetune.rate": lambda _, recipe: schedule.rate(recipe),
         "proposals.min_size": _least_box,
         "proposals.limit": lambda images, recipe: 1500 if _crowding(images, recipe) <= 12 else 3000,
         "svm.passes": _passes,
@@ -60,18 +69,49 @@ def derive(data: Dataset, recipe: Recipe) -> dict[str, Any]:
     return chosen
 
 
+def _sides(images: list[_Objects], zooms: list[float]) -> tuple[np.ndarray, np.ndarray]:
+    """Each object's side with its image so zoomed, and each class's median side."""
+    labels = np.concatenate([image.labels for image in images])
+    sides = np.concatenate([zoom * np.sqrt(area(image.boxes)) for zoom, image in zip(zooms, images, strict=True)])
+    return sides, np.array([np.median(sides[labels == label]) for label in np.unique(labels)])
+
+
+def _small_side(images: list[_Objects], zooms: list[float]) -> float:
+    """The side of a typical object of the smaller classes."""
+    sides, typical = _sides(images, zooms)
+    return float(min(np.percentile(typical, 25, method="lower"), np.median(sides)))
+
+
 def _zoom(images: list[_Objects], recipe: Recipe) -> float:
     """0 if the smaller classes are large enough in the whole view; else the zoom for tiles, a power of root two."""
-    labels = np.concatenate([image.labels for image in images])
-
-    def small(zooms: list[float]) -> float:
-        sides = np.concatenate([zoom * np.sqrt(area(image.boxes)) for zoom, image in zip(zooms, images, strict=True)])
-        typical = [np.median(sides[labels == label]) for label in np.unique(labels)]
-        return float(min(np.percentile(typical, 25, method="lower"), np.median(sides)))
-
-    if small([recipe.pooling.size / max(image.size) for image in images]) >= _TOO_SMALL:
+    if _small_side(images, [recipe.pooling.size / max(image.size) for image in images]) >= _TOO_SMALL:
         return 0.0
-    return round(min(2 ** (round(2 * np.log2(_COMFORTABLE / small([1] * len(images)))) / 2), 4.0), 3)
+    return round(min(2 ** (round(2 * np.log2(_COMFORTABLE / _small_side(images, [1] * len(images)))) / 2), 4.0), 3)
+
+
+def _input_zooms(images: list[_Objects], shorter_side: int) -> list[float]:
+    return [float(input_zoom(image.size, shorter_side)[0]) for image in images]
+
+
+def _input_size(images: list[_Objects], on_card: bool) -> int:
+    """The papers' 600 on a card, and less on a CPU; but enough for the smaller classes to cover a few cells."""
+    needed = 600 * _CELLS_AN_OBJECT * STRIDE / _small_side(images, _input_zooms(images, 600))
+    return int(np.clip(80 * round(needed / 80), 600 if on_card else 320, 1200))
+
+
+def _smallest_anchor(images: list[_Objects], recipe: Recipe) -> int:
+    """A power of two that reaches the smaller classes, and the smallest quarter of the objects, with room above."""
+    sides, typical = map(np.log2, _sides(images, _input_zooms(images, resolved(recipe.roi.size))))
+    power = min(np.floor(np.percentile(typical, 25, method="lower")), np.rint(np.percentile(sides, 25)))
+    return int(2 ** max(min(power, np.floor(np.log2(resolved(recipe.roi.size))) - 2), 3))
+
+
+def _largest_anchor(images: list[_Objects], recipe: Recipe) -> int:
+    """A power of two that reaches the larger classes, and the largest tenth of the objects, and fits in an image."""
+    sides, typical = map(np.log2, _sides(images, _input_zooms(images, resolved(recipe.roi.size))))
+    power = max(np.ceil(np.percentile(typical, 75, method="higher")), np.rint(np.percentile(sides, 90)))
+    fitting = int(2 ** min(power, np.floor(np.log2(resolved(recipe.roi.size)))))
+    return max(fitting, 2 * resolved(recipe.rpn.smallest_anchor))
 
 
 def _overlap(images: list[_Objects], recipe: Recipe) -> float:
@@ -83,6 +123,8 @@ def _overlap(images: list[_Objects], recipe: Recipe) -> float:
 
 def _least_box(images: list[_Objects], recipe: Recipe) -> int:
     """Well under the shorter side of the small objects, in the pixels that the search sees."""
+    if recipe.has_rpn:
+        return min(STRIDE, resolved(recipe.rpn.smallest_anchor) // 2)
     shrink = [min(recipe.proposals.size / np.sqrt(np.prod(image.views(recipe)[0].size)), 1) for image in images]
     sides = np.concatenate([by * sizes(image.boxes).min(axis=1) for by, image in zip(shrink, images, strict=True)])
     return next(least for least in (20, 10, 5, 0) if 1.5 * least <= np.percentile(sides, 5))

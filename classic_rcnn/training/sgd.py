@@ -6,25 +6,35 @@ import numpy as np
 import torch
 from torch import nn
 
+from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.hardware import FLOAT_TYPES
 from classic_rcnn.features.network import float_arrays, load_arrays, seeded
-from classic_rcnn.features.packing import Arrays
-from classic_rcnn.settings import Finetune, Precision
+from classic_rcnn.settings import Finetune, Precision, resolved
 
 NEW_LAYER_RATE = 10
 
 
 class Sgd:
     def __init__(
-        self, model: nn.Module, new_layers: Collection[str], settings: Finetune, precision: Precision, seed: int
+        self,
+        model: nn.Module,
+        new_layers: Collection[str],
+        settings: Finetune,
+        precision: Precision,
+        seed: int,
+        warm_up: int = 0,
     ) -> None:
-        """New layers learn at ten times the rate. Biases learn at twice their layer's, with no weight decay."""
-        self.model, self.settings, self.seed = model, settings, seed
+        """New layers learn at ten times the rate. Biases learn at twice their layer's, with no weight decay.
+
+        The rate climbs to its full value over the first ``warm_up`` iterations.
+        """
+        self.model, self.settings, self.seed, self.warm_up = model, settings, seed, warm_up
         self.losses: list[float] = []
         self._device, self._dtype = next(model.parameters()).device, FLOAT_TYPES[precision]
         groups: dict[tuple[int, float], list[nn.Parameter]] = {}
-        for name, parameter in model.named_parameters():
+        learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        for name, parameter in learning.items():
             layer, _, kind = name.rpartition(".")
             multiple = (NEW_LAYER_RATE if layer in new_layers else 1) * (2 if kind == "bias" else 1)
             groups.setdefault((multiple, 0.0 if kind == "bias" else settings.weight_decay), []).append(parameter)
@@ -34,14 +44,19 @@ class Sgd:
             fused=True,
         )
         # The optimiser would leave these unset if its first step were skipped, as fp16 steps that overflow are.
-        for parameter in model.parameters() if settings.momentum else ():
+        for parameter in learning.values() if settings.momentum else ():
             self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
 
     def step(self, loss_of: Callable[..., torch.Tensor], *batch: object) -> None:
         """One iteration on ``loss_of(*batch)``."""
         iteration = len(self.losses)
-        rate = self.settings.rate * 0.1 ** (iteration // self.settings.step)
+        full_rate = resolved(self.settings.rate)
+        rate = (
+            full_rate
+            * 0.1 ** (iteration // resolved(self.settings.step))
+            * min((iteration + 1) / (self.warm_up + 1), 1)
+        )
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["multiple"]
         self.model.train()
@@ -53,7 +68,7 @@ class Sgd:
         if not np.isfinite(value := loss.item()):
             raise RcnnError(
                 f"the loss became {value} at iteration {iteration + 1}; the last good checkpoint is kept. "
-                f"The usual cause is a rate that is too high: try --set finetune.rate={self.settings.rate / 10:g}"
+                f"The usual cause is a rate that is too high: try --set finetune.rate={full_rate / 10:g}"
             )
         self.optimiser.zero_grad()
         self._scaler.scale(loss).backward()

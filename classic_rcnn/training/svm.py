@@ -100,10 +100,13 @@ class Miner:
         self._size_at_fit = 0
         self._fitted = np.zeros(classes, bool)
         self._pending = np.zeros(classes, np.int64)
+        #: After each image, summed over the classes: the negatives taken so far, those held now, and the fits so far.
+        self.history: list[tuple[int, int, int]] = []
+        self._taken = self._held = self._fits = 0
 
     def mine(self, images: Iterable[Examples]) -> int:
         """One pass over the images. Returns how many negatives it added."""
-        total, most = 0, min(self.settings.per_image or self._budget, self._budget // 4)
+        before, most = self._taken, min(self.settings.per_image or self._budget, self._budget // 4)
         for examples in images:
             # Before its first fit an SVM scores everything 0, so it takes all of the first image's negatives.
             margins = self.unscaled(self.svms)(examples.features)
@@ -115,10 +118,12 @@ class Miner:
                 self._make_room()
             self.caches.add(examples, -hard.astype(np.int8), self.scale)
             self._pending += hard.sum(axis=0)
-            total += int(hard.sum())
+            self._taken += int(hard.sum())
+            self._held += int(hard.sum())
             self._refit(self._due())
+            self.history.append((self._taken, self._held, self._fits))
         self._refit((self._pending > 0) | (self.settings.solver == "joint"), _FINAL_STEPS)
-        return total
+        return self._taken - before
 
     def result(self) -> Linear:
         """The SVMs, for unscaled features. A class without positives scores -inf."""
@@ -160,7 +165,8 @@ class Miner:
         self._fitted |= due
         self._pending[due] = 0
         targets[(targets < 0) & (self.svms(self.caches.features) < EASY) & due] = 0
-        self.caches.drop_unused()
+        self._fits += int(due.sum())
+        self._drop_unused()
         self._size_at_fit = self.caches.size
 
     def _fit(self, svms: Linear, targets: np.ndarray, due: np.ndarray, steps: int) -> None:
@@ -179,7 +185,11 @@ class Miner:
         hardness = np.where(targets < 0, self.svms(self.caches.features), -np.inf).max(axis=1)
         hardness[(targets > 0).any(axis=1)] = np.inf
         targets[np.argsort(hardness, kind="stable")[: max(self._budget // 4 - self.caches.room, 0)]] = 0
+        self._drop_unused()
+
+    def _drop_unused(self) -> None:
         self.caches.drop_unused()
+        self._held = int((self.caches.targets < 0).sum())
 
     def _finished(self, svms: Linear, targets: np.ndarray) -> Linear:
         return self.unscaled(Linear(svms.weights, np.where((targets > 0).any(axis=0), svms.bias, -np.inf)))

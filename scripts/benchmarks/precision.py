@@ -35,7 +35,9 @@ def main() -> None:
         patches = patches_of(data, detector.recipe)
         results = machine.map(lambda patch, detector=detector: look(detector, patch, machine), patches, precision)
         for way in results[0][0]:
-            found = [detector.merge(views) for _, views in by_image(patches, [ways[way] for ways, _ in results])]
+            found = [
+                detector.merge(views, s.image) for s, views in by_image(patches, [ways[way] for ways, _ in results])
+            ]
             metrics = compute_metrics(data, found)
             old, new = (100 * metrics[kind]["mAP"] for kind in ("voc07", "voc12"))
             print(f"{precision}, {way}: VOC07 mAP {old:.2f}, VOC12 mAP {new:.2f}", flush=True)

@@ -13,7 +13,9 @@ from classic_rcnn.cli.scripts import SCRIPTS
 from classic_rcnn.features.weights import find_weights
 
 SCRIPT_FOLDER = Path(__file__).parents[2] / "scripts"
-RUN_FILES = {"recipe.toml", "splits.json", "model", "detections.json", "report.html", "metrics.json", "run.json"}
+RUN_FILES = {"recipe.toml", "splits.json", "model", "detections.json", "report.html", "metrics.json", "run.json"} | {
+    "mining.json"
+}
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from classic_rcnn.features import hardware, int8
 from classic_rcnn.features.network import RegionNetwork, seeded
 from classic_rcnn.features.warped import WarpedExtractor
 from classic_rcnn.features.weights import read_weights
-from classic_rcnn.pipeline.network_stage import pretrained_network
+from classic_rcnn.pipeline.tuning_stage import pretrained_network
 from classic_rcnn.settings import Features
 from classic_rcnn.threads import torch_threads
 
@@ -41,7 +41,7 @@ def test_features_are_torchvisions_after_the_relu_with_dropout_off(scene, tmp_pa
     with seeded(0):
         reference = torchvision.models.alexnet().eval()
     torch.save(reference.state_dict(), tmp_path / "alexnet.pth")
-    network, new = pretrained_network(Recipe(), tmp_path / "alexnet.pth")
+    network, new = pretrained_network(RegionNetwork, Recipe(), tmp_path / "alexnet.pth")
     pool5, fc7 = features(network, *scene, "fp32", 227)
 
     inputs = torch.from_numpy(warp(*scene)).permute(0, 3, 1, 2) / 255
@@ -58,7 +58,7 @@ def test_features_are_torchvisions_after_the_relu_with_dropout_off(scene, tmp_pa
 @pytest.mark.parametrize(("precision", "bound"), [("bf16", 0.05), pytest.param("int8", 0.2, marks=needs_int8)])
 def test_lower_precisions_stay_near_fp32(backbone, precision, bound, scene, random_weights):
     recipe = Recipe().override({"features.backbone": backbone, "warp.size": 67})
-    network, _ = pretrained_network(recipe, random_weights(backbone))
+    network, _ = pretrained_network(RegionNetwork, recipe, random_weights(backbone))
     for rows, expected in zip(*(features(network, *scene, p, 67) for p in (precision, "fp32")), strict=True):
         assert 0 < error(rows, expected) < bound
 
@@ -66,14 +66,14 @@ def test_lower_precisions_stay_near_fp32(backbone, precision, bound, scene, rand
 @needs_int8
 def test_int8_on_the_real_alexnet(shared):
     image = load_image(shared / "data/raccoon/images/raccoon-1.jpg")
-    network, _ = pretrained_network(Recipe(), shared / "weights/alexnet-conv.safetensors")
+    network, _ = pretrained_network(RegionNetwork, Recipe(), shared / "weights/alexnet-conv.safetensors")
     boxes = selective_search(image, limit=16)
     assert error(*(features(network, image, boxes, p, 227)[0] for p in ("int8", "fp32"))) < 0.08
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", pytest.param("int8", marks=needs_int8)])
 def test_features_do_not_depend_on_the_thread_count(precision, scene, random_weights):
-    network, _ = pretrained_network(Recipe().override({"warp.size": 67}), random_weights("alexnet"))
+    network, _ = pretrained_network(RegionNetwork, Recipe().override({"warp.size": 67}), random_weights("alexnet"))
     results = []
     for count in (1, 2):
         with torch_threads(count):
@@ -84,7 +84,7 @@ def test_features_do_not_depend_on_the_thread_count(precision, scene, random_wei
 @pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "bound"), [("fp32", 0.02), ("fp16", 0.03), ("bf16", 0.05)])
 def test_cuda_features_agree_with_the_cpus(precision, bound, scene, random_weights):
-    network, _ = pretrained_network(Recipe(), random_weights("alexnet"))
+    network, _ = pretrained_network(RegionNetwork, Recipe(), random_weights("alexnet"))
     on_card = features(network, *scene, precision, 227, torch.device("cuda"))
     for rows, expected in zip(on_card, features(network, *scene, "fp32", 227), strict=True):
         assert error(rows, expected) < bound
@@ -105,12 +105,12 @@ def test_auto_precision_follows_the_instructions(flags, alexnet, other, monkeypa
 
 def test_missing_layers_start_new_and_are_refused_without_finetuning(random_weights, capsys):
     weights, small = random_weights("alexnet"), Recipe().override({"warp.size": 67})
-    assert pretrained_network(small, weights)[1] == ["dense.fc6", "dense.fc7"]
+    assert pretrained_network(RegionNetwork, small, weights)[1] == ["dense.fc6", "dense.fc7"]
     assert "fc6, fc7" in capsys.readouterr().err
     with pytest.raises(RcnnError, match="no weights for fc6, fc7"):
-        pretrained_network(small.override({"finetune.iterations": 0}), weights)
+        pretrained_network(RegionNetwork, small.override({"finetune.iterations": 0}), weights)
     with pytest.raises(RcnnError, match="holds no layer of resnet18"):
-        pretrained_network(small.override({"features.backbone": "resnet18"}), weights)
+        pretrained_network(RegionNetwork, small.override({"features.backbone": "resnet18"}), weights)
 
 
 def test_a_crop_too_small_for_the_network_is_named():

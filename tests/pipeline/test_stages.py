@@ -7,7 +7,7 @@ import pytest
 
 import classic_rcnn as rcnn
 from classic_rcnn.features.warped import WarpedExtractor
-from classic_rcnn.pipeline import network_stage
+from classic_rcnn.pipeline import tuning_stage
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.stages import Stages
 from classic_rcnn.training.sgd import Sgd
@@ -87,7 +87,7 @@ def test_interrupted_finetuning_goes_on_to_the_same_result(train, tmp_path, monk
         step(sgd, *batch)
 
     monkeypatch.setattr(Sgd, "step", interrupted)
-    monkeypatch.setattr(network_stage, "CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(tuning_stage, "CHECKPOINT_EVERY", 0)
     with pytest.raises(KeyboardInterrupt):
         train(TUNED)
     assert same(train(TUNED)[0], unbroken)

@@ -34,7 +34,7 @@ def test_the_page_holds_everything_escaped_and_needs_no_other_file(tmp_path):
         notes=["a note"],
         recipe_toml="seed = 7",
     )
-    shown = ["cats &amp; &lt;dogs&gt;", "&lt;b&gt;café", "54.5", "1.5 min", "a note", "owl", "seed = 7"]
+    shown = ["cats &amp; &lt;dogs&gt;", "&lt;b&gt;café", "54.5", "90 s", "a note", "owl", "seed = 7"]
     assert [text for text in shown if text not in page] == []
     assert "<dogs>" not in page
     assert re.findall(r'(?:src|href)="(.{11})', page) == ["data:image/"] * 3

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from classic_rcnn import RcnnError, Recipe, selective_search
-from classic_rcnn.features.network import seeded
+from classic_rcnn.features.network import RegionNetwork, seeded
 from classic_rcnn.features.warped import warp_for
-from classic_rcnn.pipeline.network_stage import pretrained_network
 from classic_rcnn.pipeline.patches import patches_of
+from classic_rcnn.pipeline.tuning_stage import pretrained_network
 from classic_rcnn.settings import Finetune
 from classic_rcnn.training.finetuning import WindowClassifier
 from classic_rcnn.training.sgd import Sgd
@@ -25,7 +25,7 @@ def feed(make_blobs):
 
 @pytest.fixture
 def network(random_weights):
-    return pretrained_network(RECIPE, random_weights("alexnet"))[0]
+    return pretrained_network(RegionNetwork, RECIPE, random_weights("alexnet"))[0]
 
 
 def line(settings, precision="fp32"):
@@ -111,7 +111,9 @@ def test_finetuning_on_cuda_follows_the_cpu(precision, feed, random_weights):
     losses = []
     for device, arithmetic in [(CPU, "fp32"), (torch.device("cuda"), precision)]:
         with seeded(0):
-            model = WindowClassifier(pretrained_network(RECIPE, random_weights("alexnet"))[0], 2).to(device)
+            model = WindowClassifier(pretrained_network(RegionNetwork, RECIPE, random_weights("alexnet"))[0], 2).to(
+                device
+            )
         sgd = Sgd(model, {"softmax"}, Finetune(rate=1e-4), arithmetic, seed=0)
         for batch in sampler.batches(range(20), images, model.network, device, workers=2):
             sgd.step(model.loss, *batch)

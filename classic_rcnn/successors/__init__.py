@@ -1,0 +1,1 @@
+"""The networks of Fast R-CNN and Faster R-CNN."""

@@ -1,0 +1,31 @@
+"""The successors' schedule, where a recipe leaves it open. For VOC's 5,011 images on a card it is the papers'."""
+
+import numpy as np
+
+from classic_rcnn.recipe import Recipe
+from classic_rcnn.settings import resolved
+
+_PAPERS_IMAGES, _PAPERS_RATE = 5000, 0.001
+_CPU_PASSES, _CPU_ITERATIONS = 6, (300, 2000)
+_SHORT, _SHORT_RATE = 10_000, 0.003  # a schedule of fewer iterations makes up for them with a higher rate
+
+
+def _papers(recipe: Recipe) -> tuple[int, int]:
+    """The iterations, and the one at which the rate falls."""
+    return (70_000, 50_000) if recipe.has_rpn else (40_000, 30_000)
+
+
+def iterations(images: int, recipe: Recipe, on_card: bool) -> int:
+    """On a card, as many passes over the images as the paper makes; on a CPU, what takes minutes."""
+    if on_card:
+        return int(round(_papers(recipe)[0] * np.clip(images / _PAPERS_IMAGES, 0.05, 1), -3))
+    return int(np.clip(round(_CPU_PASSES * images / recipe.roi.images, -2), *_CPU_ITERATIONS))
+
+
+def step(recipe: Recipe) -> int:
+    length, fall = _papers(recipe)
+    return max(resolved(recipe.finetune.iterations) * fall // length, 1)
+
+
+def rate(recipe: Recipe) -> float:
+    return _SHORT_RATE if resolved(recipe.finetune.iterations) < _SHORT else _PAPERS_RATE

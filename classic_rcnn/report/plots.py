@@ -21,7 +21,7 @@ _GREY, _PALE, _RULE = "#566174", "#c3cad6", "#e3e7ee"
 
 def loss_curve(losses: Sequence[float]) -> Figure:
     """The loss of each iteration, under its moving average."""
-    figure, axes = _new_plot("Iteration", "Loss", height=3)
+    figure, axes = new_plot("Iteration", "Loss", height=3)
     values = np.asarray(losses, np.float64)
     steps = np.arange(1, len(values) + 1)
     window = max(len(values) // 25, 1)
@@ -30,8 +30,8 @@ def loss_curve(losses: Sequence[float]) -> Figure:
     smooth = (totals[steps] - totals[starts]) / (steps - starts)
 
     marker = "o" if len(values) == 1 else ""
-    axes.plot(steps, values, color=_colour(0), alpha=0.25, linewidth=0.8, label="each iteration")
-    axes.plot(steps, smooth, color=_colour(0), linewidth=2, marker=marker, label=f"mean of the last {window}")
+    axes.plot(steps, values, color=colour(0), alpha=0.25, linewidth=0.8, label="each iteration")
+    axes.plot(steps, smooth, color=colour(0), linewidth=2, marker=marker, label=f"mean of the last {window}")
     axes.set_ylim(bottom=0)
     axes.margins(x=0.01)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -44,13 +44,13 @@ def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, flo
     ranked = sorted(curves, key=lambda name: -ap_per_class[name])
     half = _MAX_NAMED // 2
     named = ranked if len(ranked) <= _MAX_NAMED else ranked[:half] + ranked[-half:]
-    figure, axes = _new_plot("Recall", "Best precision at this recall or more", height=4.2)
+    figure, axes = new_plot("Recall", "Best precision at this recall or more", height=4.2)
 
     lines = {}
     for name, curve in curves.items():
         (lines[name],) = axes.plot(*_steps(curve), drawstyle="steps-pre", color=_PALE, linewidth=0.6)
     for index, name in enumerate(name for name in curves if name in named):
-        lines[name].set(color=_colour(index), linewidth=2 if len(named) < 6 else 1.3, zorder=3)
+        lines[name].set(color=colour(index), linewidth=2 if len(named) < 6 else 1.3, zorder=3)
     axes.set(xlim=(0, 1.01), ylim=(0, 1.02))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -85,7 +85,8 @@ def save_figure(path: Path, figure: Figure) -> None:
     write_file(path, render(figure, path.suffix.removeprefix(".")))
 
 
-def _new_plot(x_name: str, y_name: str, height: float) -> tuple[Figure, Axes]:
+def new_plot(x_name: str, y_name: str, height: float) -> tuple[Figure, Axes]:
+    """An empty plot in the style of every page. ``height`` is in inches."""
     figure = Figure(figsize=(6.4, height), dpi=180, layout="constrained")
     axes = figure.add_subplot()
     axes.set_xlabel(x_name, color=_GREY)
@@ -96,7 +97,8 @@ def _new_plot(x_name: str, y_name: str, height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _colour(index: int) -> str:
+def colour(index: int) -> str:
+    """A class's colour, as matplotlib and CSS write it."""
     return "#" + bytes(class_colour(index)).hex()
 
 

@@ -9,11 +9,7 @@ import numpy as np
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector
-from classic_rcnn.evaluation.voc import pr_curves
-from classic_rcnn.report.drawing import draw_detections
 from classic_rcnn.report.page import write_report
-
-_PICTURES = 8
 
 
 def write_run_report(
@@ -33,21 +29,18 @@ def write_run_report(
     ``mining`` has a row after each training image that was mined: the hard negatives taken so far, summed over the
     classes; those still held; and the fits so far. It and ``losses`` are empty where the run had no such stage.
     """
-    test = splits.test
-    shown = range(0, len(test), -(-len(test) // _PICTURES))
     write_report(
         path,
         title=path.resolve().parent.name,
+        data=splits.test,
+        proposals=proposals,
+        found=found,
         metrics=metrics,
-        curves=pr_curves(test, found),
-        pictures=[
-            (test[i].name, draw_detections(test[i].image(), found[i].above(detector.min_score), test.classes))
-            for i in shown
-        ],
+        recipe=detector.recipe,
         losses=losses,
+        mining=mining,
         seconds=seconds,
         notes=[splits_line(splits), *splits.notes],
-        recipe_toml=detector.recipe.to_toml(),
     )
 
 

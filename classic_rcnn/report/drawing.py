@@ -33,6 +33,13 @@ def class_colour(label: int) -> Colour:
     return _PALETTE[label % len(_PALETTE)]
 
 
+def can_draw(text: str) -> bool:
+    """Whether the font has every letter. It draws the others, such as Chinese ones, as empty boxes."""
+    font = _font(_MIN_FONT)
+    missing = bytes(font.getmask("\uffff"))
+    return all(letter.isascii() or bytes(font.getmask(letter)) != missing for letter in text)
+
+
 def draw_detections(image: np.ndarray, detections: Detections, classes: Sequence[str]) -> np.ndarray:
     """Draw each detection in its class's colour, tagged "name 0.93". Sizes are as in :func:`draw_boxes`.
 

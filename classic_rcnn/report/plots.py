@@ -8,20 +8,22 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from classic_rcnn.evaluation.outcomes import envelope
 from classic_rcnn.evaluation.voc import Curve
 from classic_rcnn.files import write_file
 from classic_rcnn.report.drawing import class_colour
 
+WIDE, NARROW = 6.4, 3.8  #: widths in inches; on a phone, only the narrow plot's text can be read
+
 _MAX_NAMED = 20  # curves in a legend; with more classes, the best ten and the worst ten
-_GREY, _PALE, _RULE = "#566174", "#c3cad6", "#e3e7ee"
+_INK, _GREY, _PALE, _RULE = "#181e2a", "#566174", "#c3cad6", "#e3e7ee"
 
 
-def loss_curve(losses: Sequence[float]) -> Figure:
+def loss_curve(losses: Sequence[float], width: float = WIDE) -> Figure:
     """The loss of each iteration, under its moving average."""
-    figure, axes = new_plot("Iteration", "Loss", height=3)
+    figure, axes = new_plot("Iteration", "Loss", height=3, width=width)
     values = np.asarray(losses, np.float64)
     steps = np.arange(1, len(values) + 1)
     window = max(len(values) // 25, 1)
@@ -34,16 +36,53 @@ def loss_curve(losses: Sequence[float]) -> Figure:
     axes.plot(steps, smooth, color=colour(0), linewidth=2, marker=marker, label=f"mean of the last {window}")
     axes.set_ylim(bottom=0)
     axes.margins(x=0.01)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(round(width), integer=True))
     axes.legend(frameon=False, loc="upper right")
     return figure
 
 
+def mining_curve(history: Sequence[Sequence[int]], width: float = WIDE) -> Figure:
+    """Hard negatives against images mined. Each row starts with those taken so far and those still held."""
+    figure, axes = new_plot("Images mined", "Hard negatives", height=3, width=width)
+    taken, held = np.vstack([[0, 0], np.asarray(history)[:, :2]]).T
+    axes.plot(taken, color=colour(0), linewidth=2, label="taken so far")
+    axes.plot(held, color=colour(1), linewidth=1.5, label="still held")
+    axes.set_ylim(bottom=0)
+    axes.margins(x=0.01)
+    axes.xaxis.set_major_locator(MaxNLocator(round(width), integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    return figure
+
+
+def class_curve(curve: Curve, min_score: float) -> Figure:
+    """A small plot of one class's raw curve, over its envelope, with a dot at the threshold. It names nothing."""
+    figure, axes = new_plot("Recall", "Precision", height=1.8, width=1.9)
+    figure.set_layout_engine("none")  # a page has many of these, and laying one out takes as long as drawing it
+    axes.set_position((0.25, 0.24, 0.68, 0.73))
+    axes.fill_between(*_steps(curve), step="pre", color=colour(0), alpha=0.22, linewidth=0, zorder=2)
+    axes.plot(*_steps(curve), drawstyle="steps-pre", color=colour(0), linewidth=1.6)
+    axes.plot(curve.recall, curve.precision, color=_INK, linewidth=0.6)
+    last = np.flatnonzero(curve.scores >= min_score)[-1:]
+    axes.plot(curve.recall[last], curve.precision[last], "o", color=colour(1), markeredgecolor="white", clip_on=False)
+    axes.set(xlim=(0, 1.01), ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks([0, 0.5, 1], ["0", "50", "100"])
+    axes.tick_params(pad=3)
+    axes.xaxis.labelpad, axes.yaxis.labelpad = 2, -2
+    return figure
+
+
+def best_and_worst(ap_per_class: Mapping[str, float]) -> list[str]:
+    """The classes by falling AP. Of more than twenty, the best ten and the worst ten."""
+    ranked, half = sorted(ap_per_class, key=lambda name: -ap_per_class[name]), _MAX_NAMED // 2
+    return ranked if len(ranked) <= _MAX_NAMED else ranked[:half] + ranked[-half:]
+
+
 def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, float]) -> Figure:
     """Each class's precision envelope, with its AP. Of many classes only the best and worst are named."""
-    ranked = sorted(curves, key=lambda name: -ap_per_class[name])
-    half = _MAX_NAMED // 2
-    named = ranked if len(ranked) <= _MAX_NAMED else ranked[:half] + ranked[-half:]
+    named = best_and_worst({name: ap_per_class[name] for name in curves})
     figure, axes = new_plot("Recall", "Best precision at this recall or more", height=4.2)
 
     lines = {}
@@ -59,7 +98,7 @@ def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, flo
         legend = figure.legend(
             [lines[name] for name in named],
             [f"{100 * ap_per_class[name]:.1f}  {name[:23] + '…' if name[24:] else name}" for name in named],
-            title="AP" if named == ranked else f"AP: best and worst {half} of {len(ranked)}",
+            title="AP" if len(named) == len(curves) else f"AP: best and worst {len(named) // 2} of {len(curves)}",
             loc="outside right upper",
             alignment="left",
             frameon=False,
@@ -85,9 +124,9 @@ def save_figure(path: Path, figure: Figure) -> None:
     write_file(path, render(figure, path.suffix.removeprefix(".")))
 
 
-def new_plot(x_name: str, y_name: str, height: float) -> tuple[Figure, Axes]:
-    """An empty plot in the style of every page. ``height`` is in inches."""
-    figure = Figure(figsize=(6.4, height), dpi=180, layout="constrained")
+def new_plot(x_name: str, y_name: str, height: float, width: float = WIDE) -> tuple[Figure, Axes]:
+    """An empty plot in the style of every page. Its sides are in inches."""
+    figure = Figure(figsize=(width, height), dpi=180, layout="constrained")
     axes = figure.add_subplot()
     axes.set_xlabel(x_name, color=_GREY)
     axes.set_ylabel(y_name, color=_GREY)

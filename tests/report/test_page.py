@@ -2,44 +2,54 @@ import re
 
 import numpy as np
 
-from classic_rcnn import Dataset, Detections
+from classic_rcnn import Dataset, Detections, Recipe
+from classic_rcnn.boxes import as_boxes
 from classic_rcnn.evaluation.metrics import compute_metrics
-from classic_rcnn.evaluation.voc import pr_curves
 from classic_rcnn.report.page import write_report
 
-IMAGE = np.zeros((40, 60, 3), np.uint8)
+IMAGE, BOXES = np.zeros((40, 60, 3), np.uint8), [[0, 0, 10, 10], [20, 20, 30, 30]]
+MARKUP = r'<b id="x">$\café{$' + "long" * 30
 
 
-def report(folder, boxes, **parts):
-    dataset = Dataset.from_arrays([IMAGE], [boxes], [[0] * len(boxes)], classes=["<b>café", "owl"])
-    detections = [Detections(dataset[0].boxes[:1], np.ones(len(boxes))[:1], dataset[0].labels[:1])]
-    nothing = {"title": "run", "pictures": [], "losses": [], "seconds": {}, "notes": [], "recipe_toml": ""}
+def report(path, data, found, title="run", **parts):
+    proposals, metrics = [as_boxes(BOXES[:1])] * len(data), compute_metrics(data, found)
     write_report(
-        folder / "report.html",
-        metrics=compute_metrics(dataset, detections),
-        curves=pr_curves(dataset, detections),
-        **nothing | parts,
+        path, title=title, data=data, proposals=proposals, found=found, metrics=metrics, recipe=Recipe(), **parts
     )
-    return (folder / "report.html").read_text(encoding="utf-8")
+    return path
 
 
-def test_the_page_holds_everything_escaped_and_needs_no_other_file(tmp_path):
-    page = report(
-        tmp_path,
-        [[0, 0, 10, 10], [20, 20, 30, 30]],
-        title="cats & <dogs>",
-        pictures=[('a "photo"', IMAGE)],
-        losses=[2.0, 1.0],
-        seconds={"proposals": 90, "svm": 0.5},
-        notes=["a note"],
-        recipe_toml="seed = 7",
-    )
-    shown = ["cats &amp; &lt;dogs&gt;", "&lt;b&gt;café", "54.5", "90 s", "a note", "owl", "seed = 7"]
-    assert [text for text in shown if text not in page] == []
-    assert "<dogs>" not in page
-    assert re.findall(r'(?:src|href)="(.{11})', page) == ["data:image/"] * 3
+def headings(path):
+    return re.findall("<h2>(.*)</h2>", path.read_text(encoding="utf-8"))
+
+
+def test_the_page_holds_everything_with_names_as_text_and_fits_a_phone(tmp_path, open_page):
+    data = Dataset.from_arrays([IMAGE] * 15, [BOXES] * 15, [[0, 1]] * 15, classes=[MARKUP, "猫"])
+    found = [Detections(as_boxes(BOXES), np.array([0.9, 0.8]), np.array([0, 0]))] * 15
+    parts = {"losses": [2.0, 1.0], "mining": [(9, 4, 1)], "seconds": {"proposals": 90}, "notes": ["a <note>"]}
+    page = open_page(report(tmp_path / "report.html", data, found, "cats & <dogs>", **parts))
+
+    assert page.locator("h2").all_inner_texts() == [
+        "Notes", "AP by class", "AP by size", "Precision and recall", "False positives by cause", "Misses by cause",
+        "The worst mistakes", "Some test images", "Fine-tuning loss", "Hard-negative mining", "Time per stage",
+        "Recipe", "What to change next",
+    ]  # fmt: skip
+    text = page.inner_text("body")
+    shown = ["cats & <dogs>", "a <note>", "90 s", "seed = 0", f"猫 taken for {MARKUP} (15)", "猫 AP\xa00.0"]
+    assert [part for part in shown if part not in text] == []
+    assert page.locator("#x").count() == 0
+    assert page.locator("#false-positives td:last-child").all_inner_texts() == ["0", "0", "15", "0", "15"]
+    assert page.locator("#misses td:last-child").all_inner_texts() == ["15", "0", "0", "0", "0", "15"]
+    caption = page.locator("#gallery figcaption").first.inner_text()
+    assert caption.splitlines() == ["Another class", f"{MARKUP}, score 0.80", "猫, IoU 1.00", data[0].name]
+    ending = page.inner_text("main > :last-child")
+    assert "15 of the 30 mistakes (50%) are objects that were never proposed." in ending
+    assert "--set proposals.min_size=10" in ending
+    assert "--vary proposals.min_size=20,10" in ending
 
 
 def test_sections_with_nothing_to_show_are_left_out(tmp_path):
-    page = report(tmp_path, [], seconds={"cached": 0})
-    assert re.findall("<h2>(.*)</h2>", page) == ["Notes", "Time per stage"]
+    data = Dataset.from_arrays([IMAGE], [[]], [[]], classes=["owl"])
+    path = report(tmp_path / "report.html", data, [Detections.empty()], seconds={"cached": 0})
+    assert headings(path) == ["Notes", "Some test images", "Time per stage", "Recipe", "What to change next"]
+    assert "Too few test objects" in path.read_text(encoding="utf-8")

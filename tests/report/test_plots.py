@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from classic_rcnn.evaluation.voc import Curve
-from classic_rcnn.report.plots import loss_curve, precision_recall, save_figure
+from classic_rcnn.report.plots import class_curve, loss_curve, mining_curve, precision_recall, save_figure
 
 CURVE = Curve(np.array([1, 1, 1, 1, 2]) / 2, np.array([1, 1 / 2, 1 / 3, 1 / 4, 2 / 5]), np.ones(5))
 
@@ -17,6 +17,21 @@ def test_the_loss_is_smoothed_over_the_iterations_before():
 def test_a_curve_is_drawn_as_its_envelope():
     (line,) = precision_recall({"cat": CURVE}, {"cat": 0.7}).axes[0].lines
     assert line.get_xydata().tolist() == [[0, 1], [0.5, 1], [1, 0.4]]
+
+
+def test_a_class_has_its_raw_curve_its_envelope_and_a_dot_at_the_threshold():
+    curve = Curve(CURVE.recall, CURVE.precision, np.array([0.9, 0.8, 0.5, 0.2, 0.1]))
+    interpolated, raw, dot = class_curve(curve, 0.5).axes[0].lines
+    assert interpolated.get_ydata().tolist() == [1, 1, 0.4]
+    assert raw.get_ydata().tolist() == CURVE.precision.tolist()
+    assert dot.get_xydata().tolist() == [[0.5, 1 / 3]]
+    assert len(class_curve(curve, 0.95).axes[0].lines[2].get_xydata()) == 0
+
+
+def test_mining_starts_from_nothing():
+    taken, held = mining_curve([(30, 12, 1), (35, 17, 1)]).axes[0].lines
+    assert taken.get_xydata().tolist() == [[0, 0], [1, 30], [2, 35]]
+    assert held.get_ydata().tolist() == [0, 12, 17]
 
 
 def test_of_many_classes_the_best_and_worst_are_named():

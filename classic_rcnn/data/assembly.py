@@ -1,6 +1,7 @@
 """From a reader's records to a collection: the steps that every format shares."""
 
 import re
+import unicodedata
 import zlib
 from collections import Counter, defaultdict
 from itertools import count
@@ -9,14 +10,16 @@ from pathlib import Path
 from classic_rcnn.data import names
 from classic_rcnn.data.cleaning import clean
 from classic_rcnn.data.collection import Collection, with_unique_ids
-from classic_rcnn.data.dataset import MAX_CLASSES, Dataset, Sample
+from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.folder import Folder, Match
 from classic_rcnn.data.images import Header, read_header
+from classic_rcnn.data.limits import MAX_CLASSES, MAX_SPLITS
 from classic_rcnn.data.names import image_stem, path_parts
 from classic_rcnn.data.records import Annotations, Record
 from classic_rcnn.errors import RcnnError
 
 _NUMBER = re.compile(r"[0-9][0-9_]{0,14}")
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # what XML cannot hold
 
 
 def assemble(format: str, found: Annotations, folder: Folder, need_images: bool) -> Collection:
@@ -24,7 +27,7 @@ def assemble(format: str, found: Annotations, folder: Folder, need_images: bool)
     _resolve_images(found, folder)
     name_of = _image_names(found.records, folder)
     numbers = _image_numbers({name for record, name in name_of.items() if record.id is None})
-    classes, label_of = _merge_classes(found, folder)
+    classes, label_of = _merge_classes(found)
     splits = _group(_usable(found, folder, need_images), name_of, found)
 
     records = list(dict.fromkeys(record for members in splits.values() for record in members))
@@ -103,18 +106,21 @@ def _crc(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-def _merge_classes(found: Annotations, folder: Folder) -> tuple[list[str], dict[str, int]]:
+def _merge_classes(found: Annotations) -> tuple[list[str], dict[str, int]]:
     """The class list, declared classes first, and each spelling's index in it."""
     used = {item.label: record.source for record in found.records for item in record.objects}
     spellings: dict[str, list[str]] = defaultdict(list)
     for label in [*found.classes, *sorted((label for label in used if label is not None), key=names.fold)]:
+        source = found.classes.get(label) or used[label]
         if not label.strip():
-            raise RcnnError(f"{used.get(label, folder.root)}: a class has no name")
+            raise RcnnError(f"{source}: a class has no name")
+        if _NOT_TEXT.search(label.strip()):
+            raise RcnnError(f"{source}: the class {label[:40]!r} holds a control character")
         spellings[names.fold(label)].append(label)
-    if len(spellings) > MAX_CLASSES:
-        raise RcnnError(f"{folder.root}: {len(spellings):,} classes are past the limit of {MAX_CLASSES:,}")
+        if len(spellings) > MAX_CLASSES:
+            raise RcnnError(f"{source}: past the limit of {MAX_CLASSES:,} classes")
     for labels in spellings.values():
-        distinct = dict.fromkeys(label.strip() for label in labels)
+        distinct = dict.fromkeys(unicodedata.normalize("NFC", label.strip()) for label in labels)
         if len(distinct) > 1:
             found.fault("class names that differ only in case, read as one class", " = ".join(distinct))
     classes = [labels[0].strip() for labels in spellings.values()]
@@ -153,6 +159,8 @@ def _group(records: list[Record], name_of: dict[Record, str], found: Annotations
             continue
         for split in record.splits or [names.OTHER if in_a_split else names.ALL]:
             first = splits[split].setdefault(name, record)
+            if len(splits) > MAX_SPLITS:
+                raise RcnnError(f"{record.source}: past the limit of {MAX_SPLITS:,} splits")
             if first is not record and first.objects != record.objects:
                 where = f"{name} in {first.source.name} and {record.source.name}"
                 found.fault("images labelled twice and differently, first labels kept", where)

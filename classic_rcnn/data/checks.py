@@ -14,6 +14,7 @@ from classic_rcnn.data.images import verify_image
 from classic_rcnn.data.splits import training_split_names
 from classic_rcnn.errors import RcnnError
 
+_TASKS = 1000
 _PERCENTILES = {"min": 0, "p5": 5, "p25": 25, "p50": 50, "p75": 75, "p95": 95, "max": 100}
 
 
@@ -27,9 +28,13 @@ def unreadable_images(samples: Iterable[Sample]) -> list[str]:
             return str(error)
         return None
 
-    paths = dict.fromkeys(sample.path for sample in samples if sample.path)
+    paths = list(dict.fromkeys(sample.path for sample in samples if sample.path))
+    # A task for each image would cost seconds, and much memory, in a large data set.
+    size = len(paths) // _TASKS + 1
+    batches = [paths[start : start + size] for start in range(0, len(paths), size)]
     with ThreadPoolExecutor(max_workers=4) as pool:
-        return [message for message in pool.map(fault, paths) if message]
+        faults = pool.map(lambda batch: list(map(fault, batch)), batches)
+        return [message for batch in faults for message in batch if message]
 
 
 def summarise(collection: Collection) -> dict[str, Any]:

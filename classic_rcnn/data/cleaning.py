@@ -11,10 +11,9 @@ import numpy as np
 
 from classic_rcnn.boxes import area, sizes
 from classic_rcnn.data.images import TURNS, Header
+from classic_rcnn.data.limits import MAX_BOXES_PER_IMAGE
 from classic_rcnn.data.records import Annotations, Record
 from classic_rcnn.errors import RcnnError
-
-MAX_BOXES_PER_IMAGE = 100_000
 
 _ROUNDING = 0.05  # pixels by which a box may pass the edge unremarked
 _FAR = 10**9
@@ -44,11 +43,15 @@ def clean(
 
     A header is None where the image could not be opened; ``places`` name the records in messages.
     """
-    counts = np.array([len(record.objects) for record in records])
+    objects = [item for record in records for item in record.objects]
+    owner = np.repeat(np.arange(len(records)), [len(record.objects) for record in records])
+    labels = np.array([_ANY_CLASS if item.label is None else label_of[item.label] for item in objects], np.int64)
+    # A region that every class ignores becomes one crowd for each class.
+    class_count = len(set(label_of.values()))
+    copies = np.where(labels == _ANY_CLASS, class_count, 1)
+    counts = np.bincount(owner, copies, len(records))
     if counts.max() > MAX_BOXES_PER_IMAGE:
         raise RcnnError(f"{places[int(counts.argmax())]}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image")
-    objects = [item for record in records for item in record.objects]
-    owner = np.repeat(np.arange(len(records)), counts)
 
     def report(kind: str, rows: np.ndarray) -> None:
         for index in owner[rows]:
@@ -78,15 +81,12 @@ def clean(
     report("boxes of no area, dropped", flat)
     report("boxes wholly outside their image, dropped", ~keep & ~flat)
 
-    labels = np.array([_ANY_CLASS if item.label is None else label_of[item.label] for item in objects], np.int64)
     crowd = np.array([item.crowd for item in objects], bool) | (labels == _ANY_CLASS)
     difficult = np.array([item.difficult for item in objects], bool) | crowd
     areas = np.array([item.area or 0 for item in objects], np.float64)
-    areas = np.where(areas > 0, areas, area(inside))
+    areas = np.where(np.isfinite(areas) & (areas > 0), areas, area(inside))
 
-    # A region that every class ignores becomes one crowd for each class.
-    class_count = len(set(label_of.values()))
-    rows = np.repeat(np.arange(len(objects)), keep * np.where(labels == _ANY_CLASS, class_count, 1))
+    rows = np.repeat(np.arange(len(objects)), keep * copies)
     inside, labels, difficult, crowd, areas = (inside[rows], labels[rows], difficult[rows], crowd[rows], areas[rows])
     ignored = labels == _ANY_CLASS
     labels[ignored] = np.arange(ignored.sum()) % max(class_count, 1)

@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 from classic_rcnn.boxes import area, as_boxes, clip, sizes
 from classic_rcnn.data import names
 from classic_rcnn.data.images import ImageSource, load_image, pixel_digest, read_header
+from classic_rcnn.data.limits import MAX_CLASSES
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import digest_of
-
-MAX_CLASSES = 10_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -64,7 +64,7 @@ class Folder:
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         """The files that have one of these suffixes, in any letter case."""
-        return [path for path in self.files if path.suffix.lower() in suffixes]
+        return [path for path, suffix in zip(self.files, self._suffixes, strict=True) if suffix in suffixes]
 
     def has_image(self, name: str) -> bool:
         """Whether some image has this name, apart from its folder and suffix."""
@@ -99,6 +99,10 @@ class Folder:
         return Match([])
 
     @cached_property
+    def _suffixes(self) -> list[str]:
+        return [path.suffix.lower() for path in self.files]
+
+    @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self.images:
@@ -127,12 +131,15 @@ class Folder:
 
 
 def _rank(image: Path, written: list[str], record: Record) -> tuple[int, ...]:
-    folders, label_folders = image.parts[:-1], record.source.parts[:-1]
+    return *_folder_rank(image.parts[:-1], tuple(written[:-1]), record.source.parts[:-1]), image.name == written[-1]
+
+
+@lru_cache(maxsize=256)  # most images share their folders
+def _folder_rank(folders: tuple[str, ...], written: tuple[str, ...], label_folders: tuple[str, ...]) -> tuple[int, ...]:
     return (
-        _agreeing(folders[::-1], written[-2::-1]),  # the written folders agree
+        _agreeing(folders[::-1], written[::-1]),  # the written folders agree
         _agreeing(folders, label_folders),  # it lies near the label file
         len(set(folders) & set(label_folders)),  # images/a/ mirrors labels/a/
-        image.name == written[-1],
     )
 
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from classic_rcnn.data.limits import MAX_PIXELS
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import OUTPUT_MARK
 
 ImageSource = str | PathLike[str] | np.ndarray | Image.Image
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
-MAX_PIXELS = 160_000_000
 
 #: What makes each EXIF orientation upright, in this order: swap the axes, mirror x, mirror y.
 TURNS = {
@@ -94,7 +94,7 @@ def find_files(folder: Path) -> list[Path]:
                 continue
             if entry.is_dir():
                 yield from walk(current / entry.name, above | {real})
-            else:
+            elif entry.is_file() or entry.is_symlink():  # a broken link is named later; a pipe would never end
                 yield current / entry.name
 
     if not folder.is_dir():
@@ -128,7 +128,9 @@ def _naming(name: object) -> Iterator[None]:
         raise RcnnError(f"{name}: the image is past the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         raise RcnnError(f"{name}: the file is empty, damaged or not an image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except MemoryError:  # a damaged length asks for gigabytes
+        raise RcnnError(f"{name}: the file is damaged, or there is too little memory to read it") from None
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError) as error:
         raise RcnnError(f"{name}: cannot read the image: {getattr(error, 'strerror', None) or error}") from None
 
 

@@ -1,5 +1,8 @@
 """Reading a data set from a path, in whichever format it is."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -35,6 +38,19 @@ def load_dataset(
     return read_collection(path, format=format, images=images, need_images=need_images).dataset(split)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles; looking for them would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_collection(
     path: str | PathLike[str],
     *,

@@ -53,7 +53,7 @@ class Annotations:
     """All that a reader found."""
 
     records: list[Record] = field(default_factory=list)
-    classes: list[str] = field(default_factory=list)  #: those that the files declare, in their order
+    classes: dict[str, Path] = field(default_factory=dict)  #: those that files declare, in order, each with its file
     category_ids: dict[Path, list[tuple[str, int]]] = field(default_factory=dict)  #: for each source with ids
     notes: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)  #: a message for each image that would not open

@@ -76,6 +76,22 @@ def test_awkward_names_stay_inside_and_apart(tmp_path, format):
 
 
 @each_format
+def test_no_name_in_a_label_file_leads_out_of_the_folder(files, tmp_path, format):
+    names = ["../../up", str(tmp_path / "absolute"), "C:\\drive", "..\\..\\back", "D:relative"]
+    for index in range(len(names)):
+        files.image(f"{index}.png")
+    images = {name: f"{name}/{index}.png" for index, name in enumerate(names)}
+    files.coco("x.json", images, dict(enumerate(names)), [(name, index, {}) for index, name in enumerate(names)])
+    rows = "".join(f"{image},{name},1,1,9,9,{name}\n" for name, image in images.items())
+    files.text("x.csv", f"filename,class,xmin,ymin,xmax,ymax,split\n{rows}")
+    before, out = set(tmp_path.rglob("*")), tmp_path / "a" / "b"
+    for source in ("x.json", "x.csv"):
+        data = load_dataset(files.root / source)
+        assert_same(data, load_dataset(export_labels(data, format, out / source)))
+    assert {path for path in set(tmp_path.rglob("*")) - before if not path.is_relative_to(out)} == {out.parent}
+
+
+@each_format
 def test_rotated_photos_are_copied_as_they_are(files, format):
     data = Dataset.from_arrays([files.image("a.jpg", orientation=6)], [[[5, 50, 30, 95]]], [["cat"]])
     read = load_dataset(export_labels(data, format, files.root / "out"))

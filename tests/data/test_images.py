@@ -29,6 +29,12 @@ def test_modes_are_converted_by_colour(files, mode, suffix):
     np.testing.assert_allclose(load_image(path)[0, 0], (204, 51, 0), atol=3)
 
 
+@pytest.mark.parametrize(("mode", "level"), [("L", 51), ("LA", 51), ("1", 255)])
+def test_grey_files_get_three_channels(files, mode, level):
+    Image.new("L", (2, 1), level).convert(mode).save(files.path("a.png"))
+    assert load_image(files.path("a.png")).tolist() == [[[level] * 3] * 2]
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_16_bits_are_scaled(files, suffix):
     path = files.path(f"a.{suffix}")
@@ -77,6 +83,13 @@ def test_truncated_files_are_named(files, suffix, share):
     for read in (load_image, images.verify_image):
         with pytest.raises(RcnnError, match=f"cut.{suffix}"):
             read(path)
+
+
+def test_a_tiff_whose_offsets_are_not_whole_numbers_is_named(files):
+    path = files.image("a.tif")
+    path.write_bytes(path.read_bytes().replace(b"\x11\x01\x04\x00", b"\x11\x01\x0b\x00", 1))  # StripOffsets as floats
+    with pytest.raises(RcnnError, match=r"a\.tif"):
+        load_image(path)
 
 
 def test_a_header_needs_no_pixels(files):

@@ -72,6 +72,12 @@ def test_an_empty_file_is_named(files):
         load_dataset(files.root, need_images=False)
 
 
+def test_another_encoding_is_named(files):
+    files.path("x.json").write_text('{"images": [{"id": 1}]}', "utf-16")
+    with pytest.raises(RcnnError, match=r"x\.json.*UTF-8"):
+        load_dataset(files.root)
+
+
 def test_deep_nesting_is_refused(files):
     with pytest.raises(RcnnError, match=r"x\.json"):
         load_dataset(files.text("x.json", '{"info": ' + "[" * 100_000))

@@ -61,6 +61,24 @@ def test_orphans_are_named_and_left_out(files, objects):
     ]
 
 
+def test_one_flat_folder_of_mixed_files(files, objects):
+    names = ["a.JPG", "b.jpeg", "c.png", "d.webp", "e.tif"]
+    for name in names:
+        files.image(name)
+        files.voc(f"{name[0]}.xml", CAT)
+    for litter in (".DS_Store", "._a.JPG", "Thumbs.db"):
+        files.text(litter, "\0\5")
+    collection = read_collection(files.root)
+    assert objects(collection.dataset()) == {name: [READ] for name in names} and collection.problems == []
+
+
+def test_two_unicode_spellings_are_one_class(files):
+    files.labelled("a", label="caf\u00e9")
+    files.labelled("b", label="cafe\u0301")
+    collection = read_collection(files.root)
+    assert len(collection.classes) == 1 and collection.problems == []
+
+
 def test_images_of_one_name_keep_their_own_labels(files, objects):
     for video in range(12):
         files.image(f"JPEGImages/v{video}/0.png", (30, 30))

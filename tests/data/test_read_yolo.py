@@ -49,6 +49,54 @@ def test_polygons_backgrounds_and_orphans(files, objects, names):
     assert "background: 1 (images/c.jpg)" in problems and "left out: 1 (labels/orphan.txt)" in problems
 
 
+def read_rows(files, rows, config=""):
+    files.image("images/a.jpg")
+    files.text("labels/a.txt", rows)
+    files.text("data.yaml", f"train: images\nnames: [cat, dog]\n{config}")
+    return read_collection(files.root)
+
+
+@pytest.mark.parametrize(
+    ("row", "config", "confidence"),
+    [
+        (f"{ROW[:-1]} 0.2 0.4 0.3 0.6", "kpt_shape: [2, 2]", False),
+        (f"{ROW[:-1]} 0.2 0.4 2 0 0 0", "kpt_shape: [2, 3]", False),
+        (f"{ROW[:-1]} 0.2 0.4 0.7 0.9", "kpt_shape: [1, 3]", True),
+        (ROW, "kpt_shape: [17, 3]", False),
+        (f"{ROW[:-1]} 0.9", "", True),
+        ("1 0.2 0.25 0.4 0.4 0.3 0.75 0.1 0.6", "", False),  # an oriented box
+        ("1 0.2 0.25 0.4 0.4 0.3 0.75 0.1 0.6 0.9", "", True),
+        ("1 0.25 0.5 0.4 0.75 0.1 0.6 0.3 0.25 0.2 0.7", "task: segment", False),
+    ],
+)
+def test_keypoints_oriented_boxes_and_confidences(files, objects, row, config, confidence):
+    collection = read_rows(files, row, config)
+    assert objects(collection.dataset()) == {"images/a.jpg": [("dog", *BOX)]}
+    assert any("confidence" in note for note in collection.notes) == confidence
+
+
+@pytest.mark.parametrize(
+    ("row", "config", "cause"),
+    [
+        ("0 0.5 0.5 0.2 0.2 0.45 0.45 0.55 0.55", "", r"a.txt, line 1.*kpt_shape: \[2, 2\]"),
+        ("0 0.5 0.5 0.6 0.6 0.3 0.5 0.6 0.4 0.4 0.7 0 0", "", r"kpt_shape: \[4, 2\]"),
+        (f"{ROW[:-1]} 0.2 0.4 1 0.3 0.6 1", "", r"kpt_shape: \[2, 3\]"),
+        (f"{ROW[:-1]} 0.2 0.4 2", "", r"kpt_shape: \[1, 3\]"),
+        (f"{ROW[:-1]} 0.9 1", "", "track's id"),
+        (f"{ROW[:-1]} 0.2 0.4", "kpt_shape: [2, 2]", "a.txt, line 1: 2 numbers follow the box"),
+        (ROW, "kpt_shape: 17", "data.yaml: `kpt_shape` must be"),
+    ],
+)
+def test_more_numbers_after_a_box_are_not_taken_for_a_polygon(files, row, config, cause):
+    with pytest.raises(RcnnError, match=cause):
+        read_rows(files, row, config)
+
+
+def test_a_small_polygon_is_not_taken_for_keypoints(files, objects):
+    collection = read_rows(files, "0 0.4 0.4 0.5 0.4 0.5 0.5 0.4 0.5")
+    assert objects(collection.dataset()) == {"images/a.jpg": [("cat", 40, 32, 50, 40)]}
+
+
 def test_classes_with_no_names_are_numbers(files, objects):
     files.image("a.jpg")
     files.text("a.txt", ROW)
@@ -68,6 +116,8 @@ def test_labels_that_match_no_image_are_not_read_as_backgrounds(files):
         ("0 25 40 30 40", "pixels"),
         ("2 0.5 0.5 0.1 0.1", "no class 2"),
         ("0 0.5 0.5 0.1", "4 numbers"),
+        ("0 0.5 0.5 0.1 0.1 1.2", "rotated box"),
+        ("0 0.5 0.5 0.1 0.1 0.5 0.5 2 0.5 0.5 2", "kpt_shape"),
         ("0 0,5 0,5 0,1 0,1", "with a point"),
     ],
 )

@@ -67,7 +67,7 @@ def read(files: list[Path], folder: Folder) -> Annotations:
             found.notes.append(f"{folder.name_of(path)} holds no object labels, and was passed over.")
             continue
         categories = _real_categories(content)
-        found.classes += [str(category.name) for category in categories]
+        found.classes |= {str(category.name): path for category in categories}
         found.category_ids[path] = [(str(category.name), category.id) for category in categories]
         found.records += _records(content, path, folder, found)
     return found
@@ -77,9 +77,10 @@ def _real_categories(content: _File) -> list[_Category]:
     """The categories by id, without an unused background or Roboflow's unused parent of all the others."""
     used = {annotation.category_id for annotation in content.annotations}
     categories = sorted(content.categories, key=lambda category: category.id)
+    parents = {category.supercategory for category in categories[1:]}
 
     def is_dummy(category: _Category) -> bool:
-        is_parent = category.id == 0 and {other.supercategory for other in categories[1:]} == {category.name}
+        is_parent = category.id == 0 and parents == {category.name}
         is_background = str(category.name).strip("_").lower() == "background"
         return category.id not in used and (is_parent or is_background)
 

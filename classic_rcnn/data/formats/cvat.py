@@ -29,11 +29,11 @@ def read(files: list[Path], folder: Folder) -> Annotations:
     found = Annotations()
     for path in files:
         root = parsing.read_xml(path, "annotations")
-        found.classes += [
-            label.findtext("name", "")
+        found.classes |= {
+            label.findtext("name", ""): path
             for label in root.iterfind("meta//labels/label")
             if label.findtext("type", "any") in ("any", "rectangle", *_WITH_AREA)
-        ]
+        }
         for image in root.iterfind("image"):
             size = parsing.stated_size(image.get("width"), image.get("height"))
             record = Record(path, image.get("name", ""), [], _splits(image, path, folder), size)

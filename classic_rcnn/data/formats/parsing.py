@@ -1,21 +1,24 @@
 """Files and numbers, parsed with errors that name the place."""
 
+import codecs
 import math
 import re
+import stat
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, BinaryIO, TypeVar
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import msgspec
+import yaml
 
+from classic_rcnn.data import limits
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.errors import RcnnError
 
 T = TypeVar("T")
-
-MAX_JSON_BYTES = 2_000_000_000
-MAX_FILE_BYTES = 250_000_000  # XML and text take many times their size in memory
 
 _HEAD_BYTES = 65_536
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
@@ -24,7 +27,7 @@ _FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true":
 def begins_with(path: Path, pattern: bytes) -> bool:
     """Whether a pattern occurs near the start of a file."""
     try:
-        with path.open("rb") as file:
+        with _open(path) as file:
             # Without its zero bytes a UTF-16 file is recognised too, so it is refused and not overlooked.
             return re.search(pattern, file.read(_HEAD_BYTES).replace(b"\0", b"")) is not None
     except OSError as error:
@@ -48,51 +51,116 @@ def one_file_an_image(folder: Folder, suffix: str, recognises: Callable[[Path], 
     ]
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+def _open(path: Path) -> BinaryIO:
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise RcnnError(f"{path}: not a regular file")
+    return path.open("rb")
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
     try:
         if path.stat().st_size > limit:
-            raise RcnnError(f"{path}: past the limit of {limit // 10**6:,} MB a file; divide it into several")
-        return path.read_bytes()
+            raise RcnnError(f"{path}: past the limit of {limit // 10**6:,} MB for a file of its kind")
+        with _open(path) as file:
+            return file.read()
     except OSError as error:
         raise RcnnError(f"{path}: {error.strerror}") from None
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+def _decoded(content: bytes, path: Path) -> str:
     try:
-        return read_bytes(path, limit).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise RcnnError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
 
 
+def read_text(path: Path, limit: int = limits.MAX_FILE_BYTES) -> str:
+    content = _read_bytes(path, limit)
+    if max(content.count(b"\n"), content.count(b"\r")) > limits.MAX_ITEMS:
+        raise RcnnError(f"{path}: past the limit of {limits.MAX_ITEMS:,} lines; divide it into several")
+    return _decoded(content, path)
+
+
 def read_lines(path: Path) -> list[str]:
-    """The lines of a list, trimmed, without blank ones."""
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    """A text file's lines, as an editor counts them."""
+    return re.split(r"\r\n?|\n", read_text(path))
 
 
 def read_json(path: Path, schema: type[T], format: str) -> T:
     """Decode the fields that ``schema`` names. The others are skipped, which spares most of a COCO file."""
+    content = _read_bytes(path, limits.MAX_JSON_BYTES)
     try:
-        return msgspec.json.decode(read_text(path, MAX_JSON_BYTES), type=schema, strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=schema, strict=False)
+    except RecursionError:
+        raise RcnnError(f"{path}: its lists and objects are nested past the limit of the JSON parser") from None
+    except ValueError as error:
+        _decoded(content, path)  # the plainer message, if the encoding is at fault
         raise RcnnError(f"{path}: cannot be read as {format} labels: {error}") from None
 
 
-class _NoEntities(ElementTree.TreeBuilder):
-    def doctype(self, name: str, pubid: str, system: str) -> None:
-        raise ValueError("it has a DOCTYPE, and XML entities are not expanded; remove it")
+def _check_depth(depth: int) -> None:
+    if depth > limits.MAX_DEPTH:
+        raise ValueError(f"it is nested past the limit of {limits.MAX_DEPTH} levels")
+
+
+class _YamlLoader(yaml.BaseLoader):
+    """Keeps every value as text, since a class may be called "no" or "007"."""
+
+    depth = aliases = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.aliases += self.check_event(yaml.AliasEvent)
+        if self.aliases > limits.MAX_YAML_ALIASES:
+            raise ValueError(f"past the limit of {limits.MAX_YAML_ALIASES} aliases")
+        _check_depth(self.depth)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+def read_yaml(path: Path) -> Any:
+    text = read_text(path, limits.MAX_YAML_BYTES)
+    try:
+        return yaml.load(text, _YamlLoader)
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise RcnnError(f"{path}: cannot be read as YAML: {' '.join(str(error).split())}") from None
 
 
 def read_xml(path: Path, root_tag: str) -> ElementTree.Element:
-    content = read_bytes(path).lstrip()
+    """The outer element. Tags are in lower case, and without any namespace."""
+    content = _read_bytes(path, limits.MAX_FILE_BYTES).lstrip()
+    if content.count(b"<") - content.count(b"</") > limits.MAX_ITEMS:
+        raise RcnnError(f"{path}: past the limit of {limits.MAX_ITEMS:,} elements; divide it into several")
     try:
-        root = ElementTree.fromstring(content, ElementTree.XMLParser(target=_NoEntities()))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        root = _parse_xml(content)
+    except (expat.ExpatError, ValueError, LookupError) as error:
         raise RcnnError(f"{path}: cannot be read as XML: {error}") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()  # without any namespace
     if root.tag != root_tag:
         raise RcnnError(f"{path}: the outer element is <{root.tag}>, not <{root_tag}>")
     return root
+
+
+def _parse_xml(content: bytes) -> ElementTree.Element:
+    """Expat stops when a handler raises; under ElementTree's own parser it goes on, and expands the entities."""
+    tree, open_tags = ElementTree.TreeBuilder(), []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        open_tags.append(sys.intern(tag.rpartition("}")[2].lower()))
+        _check_depth(len(open_tags))
+        tree.start(open_tags[-1], attributes)
+
+    def doctype(*_: object) -> None:
+        raise ValueError("it has a DOCTYPE, and XML entities are not expanded; remove it")
+
+    parser = expat.ParserCreate(namespace_separator="}")
+    parser.buffer_text = True
+    parser.StartDoctypeDeclHandler = doctype
+    parser.StartElementHandler = start
+    parser.EndElementHandler = lambda _: tree.end(open_tags.pop())
+    parser.CharacterDataHandler = tree.data
+    parser.Parse(content, True)
+    return tree.close()
 
 
 def number(text: str | None, what: str, where: object) -> float:

@@ -8,12 +8,13 @@ from xml.etree.ElementTree import Element
 from classic_rcnn.data import names
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
+from classic_rcnn.data.formats.lists import read_split_list
 from classic_rcnn.data.names import image_stem, path_parts
 from classic_rcnn.data.records import Annotations, RawObject, Record
 
 SUFFIXES = (".xml",)
 
-_CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")  # the second column of a list such as cat_train.txt
+_CLASS_FLAG = re.compile(r"\s(-1|0|1)$")  # the second column of a list such as cat_train.txt
 
 
 def recognises(path: Path) -> bool:
@@ -81,12 +82,9 @@ def _apply_lists(records: list[Record], lists: list[Path], found: Annotations, f
     for path in lists:
         split = names.split_in([path.stem]) if "_" in path.stem else None
         split = split or names.split_alias(path.stem)
-        lines = [line for line in parsing.read_lines(path) if not line.startswith("#")]
-        if not lines:
-            found.fault("empty split lists", folder.name_of(path))
-        for line in lines:
+        for line in read_split_list(path, folder, found):
             members = _listed(line, by_stem) or _listed(_CLASS_FLAG.sub("", line), by_stem)
-            if not members:
+            if not members and not line.startswith("#"):
                 found.fault(f"names in {folder.name_of(path)} with no label file, left out", line)
             for record in members:
                 splits[record].add(split)
@@ -97,6 +95,6 @@ def _apply_lists(records: list[Record], lists: list[Path], found: Annotations, f
 
 def _listed(line: str, by_stem: dict[str, list[Record]]) -> list[Record]:
     """The records that a line means. It may be a bare name, or the path of the image or the XML file."""
-    line = line.strip('"').removesuffix(".xml")
+    line = line.strip().removesuffix(".xml")
     records = by_stem.get(image_stem(line), [])
     return [record for record in records if record.source.parent.name in path_parts(line)[:-1]] or records

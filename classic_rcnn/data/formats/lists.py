@@ -1,0 +1,46 @@
+"""Lists of images and of classes, a name a line, as editors and spreadsheets save them."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+
+from classic_rcnn.data.folder import Folder
+from classic_rcnn.data.formats import parsing
+from classic_rcnn.data.records import Annotations
+from classic_rcnn.errors import RcnnError
+
+# A lone #, " or , is a name: data sets of characters have such classes.
+_NO_ENTRY = re.compile(r'|""|#\s.*|sep=.?|```\w*')
+
+
+def read_split_list(path: Path, folder: Folder, found: Annotations) -> list[str]:
+    """The images that a list names."""
+    names = [name for name in _entries(path).values() if name.strip(",;")]
+    if not names:
+        found.fault("empty split lists", folder.name_of(path))
+    return names
+
+
+def read_class_list(path: Path) -> list[str]:
+    """The classes in their order. One stray line would rename every class below it, so a gap is refused."""
+    entries = _entries(path)
+    steps = {line: line - above for above, line in pairwise(entries)}
+    if len(set(steps.values())) > 1:  # an evenly spaced list is sound
+        raise RcnnError(
+            f"{path}: a gap above line {max(steps, key=steps.__getitem__)} leaves the classes' numbers in doubt; "
+            "write one class a line, with no title and no blank lines"
+        )
+    return list(entries.values())
+
+
+def _entries(path: Path) -> dict[int, str]:
+    """The names by line, without comments, quotes, or a separator that ends every line."""
+    lines = enumerate(map(str.strip, parsing.read_lines(path)), start=1)
+    entries = {number: line for number, line in lines if not _NO_ENTRY.fullmatch(line)}
+    if all(line.endswith((",", ";")) for line in entries.values()):
+        entries = {number: name for number, line in entries.items() if (name := line.rstrip(",; "))}
+    return {number: _unquoted(line) for number, line in entries.items()}
+
+
+def _unquoted(line: str) -> str:
+    return line[1:-1].replace('""', '"') if len(line) > 2 and line[0] == line[-1] == '"' else line

@@ -28,6 +28,15 @@ class _Descriptors(NamedTuple):
 
 def group(regions: Regions, measures: Measures) -> np.ndarray:
     """The boxes of the n - 1 regions that grouping an image's n segments makes, in the order of merging."""
+    return _merges(regions, measures)[:, :4]
+
+
+def merge_order(regions: Regions, measures: Measures) -> np.ndarray:
+    """The ``(n - 1, 2)`` regions that each merge joins. Their union keeps the number of the first."""
+    return _merges(regions, measures)[:, 4:]
+
+
+def _merges(regions: Regions, measures: Measures) -> np.ndarray:
     count = len(regions.sizes)
     unused = np.empty((count, 0), np.float32)
     histograms = np.hstack(
@@ -38,7 +47,7 @@ def group(regions: Regions, measures: Measures) -> np.ndarray:
     first, following = np.full(count, _NONE), np.empty_like(ends)
     heap = np.full(len(ends), _NONE, np.int64)
     met = np.full(count, _NONE)
-    merged = np.empty((count - 1, 4), np.int32)
+    merged = np.empty((count - 1, 6), np.int32)
     _merge_all(descriptors, measures, ends, first, following, heap, met, merged)
     return merged
 
@@ -97,7 +106,7 @@ def _merge_all(
     met: np.ndarray,
     merged: np.ndarray,
 ) -> None:
-    """Write the box of each merge to ``merged``.
+    """Write the box of each merge to ``merged``, and after it the two regions.
 
     Pair ``i`` is the regions ``ends[2 * i]`` and ``ends[2 * i + 1]``, so ``ends[end ^ 1]`` is the neighbour
     across ``end``. The ends at region ``r`` are a linked list: ``first[r]``, ``following[first[r]]`` and so
@@ -114,6 +123,7 @@ def _merge_all(
         _absorb(regions, a, b)
         for i in range(4):
             merged[step, i] = regions.boxes[a, i]
+        merged[step, 4], merged[step, 5] = a, b
 
         # The new region keeps one pair for each neighbour of either part; the others are withdrawn.
         met[a] = met[b] = step

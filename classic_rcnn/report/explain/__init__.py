@@ -1,0 +1,1 @@
+"""The page of ``rcnn explain``, which follows one image through one model."""

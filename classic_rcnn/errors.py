@@ -6,3 +6,8 @@ class RcnnError(ValueError):
 
     The command line prints it with no traceback.
     """
+
+
+def message_of(error: Exception) -> str:
+    """For a failure that is reported beside other results. One that is no user's mistake keeps its type's name."""
+    return str(error) if isinstance(error, RcnnError | OSError) else f"{type(error).__name__}: {error}"

@@ -10,6 +10,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from classic_rcnn.data.formats.parsing import read_text
+from classic_rcnn.data.limits import MAX_YAML_BYTES
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.presets import PRESETS
 from classic_rcnn.settings import (
@@ -88,7 +90,7 @@ class Recipe(Settings, frozen=True):
         tree = msgspec.to_builtins(self)
         for key, value in flatten(overrides).items():
             group, _, name = key.rpartition(".")
-            (tree[group] if group else tree)[name] = _checked(key, value)
+            (tree[group] if group else tree)[name] = checked(key, value)
         try:
             return msgspec.convert(tree, Recipe)
         except msgspec.ValidationError as error:
@@ -98,16 +100,22 @@ class Recipe(Settings, frozen=True):
         """Every setting, by its dotted key."""
         return flatten(msgspec.to_builtins(self))
 
+    def changes(self) -> dict[str, Any]:
+        """The settings that differ from the paper's."""
+        papers = Recipe().flat()
+        return {key: value for key, value in self.flat().items() if value != papers[key]}
+
     def to_toml(self) -> str:
         return "\n".join(_toml_lines(msgspec.to_builtins(self))) + "\n"
 
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The settings in a TOML file, by their dotted keys, each checked."""
+    text = read_text(path, MAX_YAML_BYTES)
     try:
-        settings = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        return {key: _checked(key, value) for key, value in settings.items()}
-    except ValueError as error:
+        settings = flatten(tomllib.loads(text))
+        return {key: checked(key, value) for key, value in settings.items()}
+    except (ValueError, RecursionError) as error:
         raise RcnnError(f"{path}: {error}") from None
 
 
@@ -122,7 +130,8 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _checked(key: str, value: Any) -> Any:
+def checked(key: str, value: Any) -> Any:
+    """The value as this setting holds it; an error for an unknown key, or a value that it cannot take."""
     if key not in (known := Recipe().flat()):
         raise RcnnError(f"unknown setting {key!r}; {_suggestion(key, list(known))}")
     kind: Any = Recipe

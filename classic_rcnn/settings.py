@@ -19,7 +19,7 @@ Layer = Literal["pool5", "fc6", "fc7"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 
 
-Number = TypeVar("Number", int, float)
+Number = TypeVar("Number", bool, int, float)
 
 
 def resolved(value: Number | Auto) -> Number:
@@ -63,7 +63,11 @@ class Roi(Settings, frozen=True):
     pooling: Literal["max", "align"] = "max"
     images: Size = 2  #: a batch
     background_iou: Fraction = 0.1  #: a box that overlaps no object so much is not trained on
-    warm_up: Count = 0
+    # Aids to a short schedule. The papers use none of them.
+    balanced: bool | Auto = False  #: draw foreground boxes evenly from the objects, so that small ones get their share
+    head_rate: Positive | Auto = 1.0  #: of the scores, the offsets and the RPN, in multiples of ``finetune.rate``
+    warm_up: Count | Auto = 0  #: iterations over which the rate climbs
+    max_gradient: NonNegative | Auto = 0.0  #: a longer gradient is cut to this length; 0 for no limit
 
 
 class Rpn(Settings, frozen=True):

@@ -18,8 +18,8 @@ def main(run: Run, picture: Path) -> None:
     run.complete("regression")
 
     stages = run.stages
-    if stages.recipe.refinement == "none":
-        print("refinement is none: boxes stay as they were proposed.")
+    if stages.recipe.refinement != "ridge":
+        print(f"refinement is {stages.recipe.refinement}: there is no regressor to train.")
         return
 
     # For each object in some test images, take the first proposal near it, and let its class's regressor move it.

@@ -66,7 +66,11 @@ def random_weights(tmp_path_factory):
         path = folder / f"{name}.safetensors"
         if not path.exists():
             with seeded(0):
-                body = Backbone(name).body
+                body = (backbone := Backbone(name)).body
+                for norm in body.modules() if name == "test_resnet" else ():
+                    norm.momentum = 1  # so that one batch sets the statistics, and the map has a useful scale
+                if name == "test_resnet":
+                    backbone(torch.randint(256, (2, 4, 4, 3)).repeat_interleave(24, 1).repeat_interleave(24, 2))
                 for layer in body.modules() if name == "alexnet" else ():
                     if isinstance(layer, torch.nn.Conv2d):
                         torch.nn.init.kaiming_normal_(layer.weight)

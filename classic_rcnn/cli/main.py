@@ -8,8 +8,9 @@ from collections.abc import Callable
 import typer
 
 from classic_rcnn import __version__
-from classic_rcnn.cli import detecting, inspecting, training
+from classic_rcnn.cli import detecting, downloading, explaining, inspecting, sweeping, training
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.pipeline.memory import advising_on_memory
 
 
 def new_app() -> typer.Typer:
@@ -24,7 +25,11 @@ for command in (
     detecting.detect,
     detecting.evaluate,
     inspecting.propose,
+    sweeping.ablate,
+    sweeping.compare,
+    explaining.explain,
     inspecting.recipe,
+    downloading.download,
     inspecting.cache,
 ):
     app.command()(command)
@@ -43,13 +48,10 @@ def run_plainly(program: Callable[[], object]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not end a run on a narrow code page
     try:
-        program()
+        with advising_on_memory():
+            program()
     except RcnnError as error:
         sys.exit(f"Error: {error}")
-    except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
-            raise
-        sys.exit("Error: the card is out of memory; lower warp.size or finetune.background, or use --device cpu")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         advice = "; free some (`rcnn cache --clear`), and the same command goes on" * (error.errno == errno.ENOSPC)

@@ -1,5 +1,6 @@
 """The options that several commands share, and the recipe that they add up to."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,12 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.presets import PRESETS
 
 if TYPE_CHECKING:
+    from classic_rcnn.data.splits import Splits
+    from classic_rcnn.pipeline.machine import Machine
     from classic_rcnn.recipe import Recipe
+
+# The paper preset on one core with bf16 and VNNI instructions. With AVX2 alone, allow twice as long.
+_CORE_SECONDS_AN_ITERATION, _CORE_SECONDS_AN_IMAGE = 2.0, 5.0
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of labelled images, or an annotation file.")]
 Format = Annotated[
@@ -30,6 +36,9 @@ Weights = Annotated[Path | None, Option("--weights", metavar="FILE", help="The b
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu or cuda.")]
 Jobs = Annotated[int | None, Option("--jobs", metavar="N", min=1, help="Images at once; by default one a core.")]
 CacheFolder = Annotated[Path | None, Option("--cache", metavar="DIR", help="The cache; by default the user's.")]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="A Dask cluster that shares the data and the cache.")
+]
 
 RunFolder = Annotated[Path, Option("--out", metavar="RUN", help="The run folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Use --out even if it holds another run or other files.")]
@@ -50,3 +59,23 @@ def recipe_from(preset: str | None, file: Path | None, changes: list[str] | None
     if weights:
         overrides["features.weights"] = weights.absolute()
     return Recipe.preset(preset or "paper", overrides)
+
+
+def require_gpu(recipe: "Recipe", splits: "Splits", machine: "Machine", arguments: list[str]) -> None:
+    """For a command that named no preset: on a CPU, stop, and print it again with each preset."""
+    from classic_rcnn.features.hardware import runs_well
+    from classic_rcnn.units import duration
+
+    if machine.device.type != "cpu":
+        return
+    iterations = recipe.finetune.iterations
+    work = (0 if iterations == "auto" else iterations) * _CORE_SECONDS_AN_ITERATION
+    work += (len(splits.train) + len(splits.test)) * _CORE_SECONDS_AN_IMAGE
+    seconds = work * (1 if runs_well("bf16", machine.device) else 2) / machine.jobs
+    command = f"  rcnn {shlex.join(arguments)} --preset"
+    raise RcnnError(
+        f"with no GPU, the default preset, paper, would take roughly {duration(seconds)} here. Name a preset:\n"
+        f"{command} modern   # the best detector, in minutes\n"
+        f"{command} small    # every stage of the paper, on a small network\n"
+        f"{command} paper    # the 2014 method, however long it takes"
+    )

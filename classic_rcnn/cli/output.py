@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from classic_rcnn.units import percent
+from classic_rcnn.units import duration, file_size, percent
+
+if TYPE_CHECKING:
+    from classic_rcnn.report.ablation import Ablation
+    from classic_rcnn.report.comparison import Comparison
 
 
 def print_json(document: object) -> None:
@@ -54,3 +58,28 @@ def print_proposal_quality(split: str, quality: Mapping[str, Any]) -> None:
     if quality["recall"] is not None:
         print(f"Recall at IoU 0.5: {percent(quality['recall'])}%. MABO: {percent(quality['mabo'])}%.\n")
         print_table(["First boxes", "Recall %"], [(n, percent(value)) for n, value in quality["recall_at"].items()])
+
+
+def print_ablation(ablation: "Ablation") -> None:
+    rows = []
+    for row in ablation.rows:
+        if (difference := ablation.difference(row)) is None:
+            rows.append([row.variant.name, "-", "", "failed", ""])
+            continue
+        value, low, high = (f"{100 * figure:+.1f}" for figure in difference[:3])
+        gain = f"{value} ({low} to {high})" * (row is not ablation.baseline)
+        rows.append([row.variant.name, percent(row.map), gain, difference.verdict, duration(row.seconds or 0)])
+    print_table([ablation.study.name, "VOC07 mAP %", "Difference (95%)", "", "Time"], rows)
+    for line in (*ablation.notes, *([f"The paper: {ablation.study.finding}"] * bool(ablation.study.finding))):
+        print(line)
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    rows = [
+        [
+            *(name, own.backbone, percent(own.metrics["voc07"]["mAP"]), percent(own.metrics["coco"]["AP"])),
+            *(duration(own.train_seconds), duration(own.seconds_an_image), file_size(own.peak_memory)),
+        ]
+        for name, own in comparison.contenders.items()
+    ]
+    print_table(["Preset", "Backbone", "VOC07 mAP %", "COCO AP %", "Training", "An image", "Memory"], rows)

@@ -1,12 +1,14 @@
-"""What the numbered stage scripts share: their arguments, their order, and where their pictures go."""
+"""What the scripts share: their arguments, their order, and where their pictures go."""
 
+import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
-from classic_rcnn.cli import options
+from classic_rcnn.cli import options, sweeping
 from classic_rcnn.cli.main import new_app, run_plainly
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.pipeline.machine import Machine
@@ -26,11 +28,14 @@ SCRIPTS = {
     "evaluation": "08_detection.py",
 }
 
+#: Each of these trains in one stage, and so has one script.
+SUCCESSOR_SCRIPTS = {"fast-rcnn": "09_fast_rcnn.py", "faster-rcnn": "10_faster_rcnn.py"}
+
 Body = Callable[[Run, Path], None]  #: takes the run, and the file for the stage's picture
 
 
-def first_script(body: Body) -> None:
-    """Start a run folder from the arguments of ``rcnn train``."""
+def first_script(body: Body, successor: str | None = None) -> None:
+    """Start a run folder from the arguments of ``rcnn train``. A successor's script has its name for the preset."""
 
     def command(
         data: options.Data,
@@ -47,11 +52,17 @@ def first_script(body: Body) -> None:
         device: options.Device = "auto",
         cache: options.CacheFolder = None,
     ) -> None:
-        recipe = options.recipe_from(preset, recipe_file, changes, weights)
+        recipe = options.recipe_from(preset or successor, recipe_file, changes, weights)
+        own = None if recipe.features.method != "roi" else "faster-rcnn" if recipe.has_rpn else "fast-rcnn"
+        if own != successor:
+            raise RcnnError(
+                f"the script for this recipe is scripts/{SUCCESSOR_SCRIPTS.get(own or '', SCRIPTS['data'])}"
+            )
         source, machine = (Source.of(data, format, images, train_split, test_split), Machine(device, None, cache))
-        _perform("data", body, Run(out, source.splits(), recipe, machine, source=source, overwrite=overwrite))
+        run = Run(out, source.splits(), recipe, machine, source=source, overwrite=overwrite)
+        _perform(SUCCESSOR_SCRIPTS[successor] if successor else SCRIPTS["data"], body, run)
 
-    _launch(command, body)
+    _launch(command, body.__globals__["__doc__"])
 
 
 def later_script(stage: str, body: Body) -> None:
@@ -61,27 +72,35 @@ def later_script(stage: str, body: Body) -> None:
         record = read_record(folder)
         if record is None or record.source is None:
             raise RcnnError(f"{folder}: no data yet; run scripts/{SCRIPTS['data']} DATA --out {folder} first")
+        if record.recipe["features.method"] == "roi":
+            raise RcnnError(f"{folder}: this run trains in one stage; see {' and '.join(SUCCESSOR_SCRIPTS.values())}")
         machine = Machine(record.device, jobs, record.cache)
         run = Run(folder, record.source.splits(), Recipe().override(record.recipe), machine, source=record.source)
         for earlier in list(SCRIPTS)[: list(SCRIPTS).index(stage)]:
             if earlier in run.keys and earlier not in run.record.stages:
                 raise RcnnError(f"{folder}: run scripts/{SCRIPTS[earlier]} {folder} first")
-        _perform(stage, body, run)
+        _perform(SCRIPTS[stage], body, run)
 
-    _launch(command, body)
+    _launch(command, body.__globals__["__doc__"])
 
 
-def _perform(stage: str, body: Body, run: Run) -> None:
-    picture = run.folder / "pictures" / Path(SCRIPTS[stage]).with_suffix(".png")
+def study_script(name: str, description: str | None) -> None:
+    """``rcnn ablate --study NAME``, with the same other arguments."""
+    sys.argv[1:1] = ["--study", name]
+    _launch(sweeping.ablate, description)
+
+
+def _perform(script: str, body: Body, run: Run) -> None:
+    picture = run.folder / "pictures" / Path(script).with_suffix(".png")
     picture.unlink(missing_ok=True)
     body(run, picture)
     if picture.exists():
         print(f"Look at {picture}")
-    if following := list(SCRIPTS.values())[list(SCRIPTS).index(stage) + 1 :]:
-        print(f"Next: python scripts/{following[0]} {run.folder}")
+    if following := dict(pairwise(SCRIPTS.values())).get(script):
+        print(f"Next: python scripts/{following} {run.folder}")
 
 
-def _launch(command: Callable[..., None], body: Body) -> None:
+def _launch(command: Callable[..., None], description: str | None) -> None:
     app = new_app()
-    app.command(help=body.__globals__["__doc__"])(command)
+    app.command(help=description)(command)
     run_plainly(app)

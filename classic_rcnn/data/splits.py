@@ -21,6 +21,13 @@ class Splits:
     test_name: str
     notes: list[str]
 
+    @property
+    def summary(self) -> str:
+        return (
+            f"Trained on {self.train_name} ({len(self.train):,} images), "
+            f"evaluated on {self.test_name} ({len(self.test):,} images)."
+        )
+
 
 def choose_splits(collection: Collection, train: str | None = None, test: str | None = None) -> Splits:
     """Take the named splits, and for any that is not named, the usual one.

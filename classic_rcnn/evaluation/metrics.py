@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.records import listed
 from classic_rcnn.detections import Detections
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation import coco, voc
@@ -56,7 +57,7 @@ def _notes(dataset: Dataset, curves: dict[str, voc.Curve]) -> list[str]:
     if not curves:
         notes.append("These images hold no objects to find, so AP and recall say nothing about the detector.")
     elif absent:
-        notes.append(f"Left out of the means, having no objects to find: {', '.join(absent)}.")
+        notes.append(f"Left out of the means, having no objects to find: {listed(absent)}.")
     crowded = sum((~sample.difficult).sum() > coco.MAX_DETECTIONS for sample in dataset)
     if crowded:
         notes.append(

@@ -12,6 +12,17 @@ _BUDGETS = (100, 300, 500, 1000, 2000)
 _MIN_IOU = 0.5
 
 
+def recall_curve(dataset: Dataset, proposals: Sequence[np.ndarray]) -> dict[int, float]:
+    """The share of objects that the first so many boxes cover, from one box to the most that any image has."""
+    needed = []
+    for sample, boxes in zip(dataset, proposals, strict=True):
+        covers = iou(sample.boxes[~sample.difficult], boxes) >= _MIN_IOU
+        needed += [row.argmax() + 1 if row.any() else np.inf for row in covers]
+    most = max([1, *map(len, proposals)])
+    counts = {*np.geomspace(1, most, 60).round().astype(int).tolist(), *(n for n in _BUDGETS if n < most)}
+    return {count: float(np.mean(np.array(needed) <= count)) for count in sorted(counts)} if needed else {}
+
+
 def proposal_quality(dataset: Dataset, proposals: Sequence[np.ndarray]) -> dict[str, Any]:
     """Measure proposals, one array of boxes for each sample, best first. Difficult objects are left out.
 

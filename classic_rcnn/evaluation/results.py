@@ -62,7 +62,7 @@ def _decode(path: Path) -> list[_Entry]:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=list[_Entry], strict=False)
     except OSError as error:
         raise RcnnError(f"{path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise RcnnError(
             f"{path}: {error}. COCO results are a JSON list of {{image_id, category_id, bbox, score}}, "
             "with finite numbers only (no NaN or Infinity)"

@@ -16,6 +16,7 @@ class Matches:
 
     scores: np.ndarray  #: float64 (N,)
     true: np.ndarray  #: bool (N,): a true positive, else a false one
+    images: np.ndarray  #: int (N,): where each one's image stands in the data set
     objects: int  #: how many objects there were to find
 
 
@@ -58,6 +59,7 @@ def match(dataset: Dataset, detections: Sequence[Detections], iou_threshold: flo
     outcomes = np.concatenate([match_image(sample, found, iou_threshold) for sample, found in pairs])
     scores = np.concatenate([found.scores for found in detections])
     labels = np.concatenate([found.labels for found in detections])
+    images = np.repeat(np.arange(len(detections)), list(map(len, detections)))
     to_find = np.concatenate([sample.labels[~sample.difficult] for sample in dataset])
 
     counted = outcomes != IGNORED
@@ -65,7 +67,7 @@ def match(dataset: Dataset, detections: Sequence[Detections], iou_threshold: flo
     for label, name in enumerate(dataset.classes):
         rows = np.flatnonzero(counted & (labels == label))
         rows = rows[best_first(scores[rows])]
-        matches[name] = Matches(scores[rows], outcomes[rows] == TRUE, int((to_find == label).sum()))
+        matches[name] = Matches(scores[rows], outcomes[rows] == TRUE, images[rows], int((to_find == label).sum()))
     return matches
 
 

@@ -9,11 +9,12 @@ from classic_rcnn.data.splits import Splits
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
+from classic_rcnn.pipeline.cluster_stages import stages_for
 from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.preflight import check_before_starting
 from classic_rcnn.pipeline.progress import say
 from classic_rcnn.pipeline.run import Run
 from classic_rcnn.pipeline.source import require_readable
-from classic_rcnn.pipeline.stages import Stages
 from classic_rcnn.recipe import Recipe
 
 
@@ -26,6 +27,7 @@ def train(
     device: str = "auto",
     jobs: int | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> Detector:
     """Train on all of ``data``. The same call again goes on from whatever is cached.
 
@@ -35,17 +37,17 @@ def train(
         device: ``auto``, ``cpu`` or ``cuda``.
         jobs: images worked on at once, by default one a core. The result does not depend on it.
         overwrite: use ``out`` even if it holds another run or other files.
+        scheduler: the address of a Dask cluster that shares the images and the cache.
     """
     if len(data) == 0:
         raise RcnnError("the data set has no images to train on")
-    machine = Machine(device, jobs, cache)
-    if out is not None:
-        splits = Splits(data, data.subset([]), "all", "none", [])
-        return Run(Path(out), splits, recipe, machine, overwrite=overwrite).train()
-    require_readable(data)
-    stages = Stages(data, recipe, machine)
-    stages.check_before_starting()
-    return stages.detector()
+    with Machine(device, jobs, cache, scheduler) as machine:
+        if out is not None:
+            splits = Splits(data, data.subset([]), "all", "none", [])
+            return Run(Path(out), splits, recipe, machine, overwrite=overwrite).train()
+        require_readable(data)
+        check_before_starting(stages := stages_for(data, recipe, machine))
+        return stages.detector()
 
 
 def evaluate(detector: Detector, data: Dataset, *, jobs: int | None = None) -> dict[str, Any]:

@@ -55,31 +55,31 @@ class Cache:
         self._pruning = threading.Lock()
 
     def has(self, key: str) -> bool:
-        return self._path(key).is_file()
+        return self.path_of(key).is_file()
 
     def size_of(self, key: str) -> int:
         """The entry's bytes; 0 if it is missing."""
         try:
-            return self._path(key).stat().st_size
+            return self.path_of(key).stat().st_size
         except FileNotFoundError:
             return 0
 
     def read(self, key: str) -> Arrays | None:
         """The entry, or None if it is missing or damaged."""
         try:
-            with self._path(key).open("rb") as file:
+            with self.path_of(key).open("rb") as file:
                 checksum, content = file.read(4), file.read()
         except FileNotFoundError:
             return None
         if not content or checksum != zlib.crc32(content).to_bytes(4):
             return None
         with suppress(OSError):
-            os.utime(self._path(key))
+            os.utime(self.path_of(key))
         return safetensors.numpy.load(content)
 
     def write(self, key: str, arrays: Arrays) -> None:
         content = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-        write_file(self._path(key), zlib.crc32(content).to_bytes(4) + content)
+        write_file(self.path_of(key), zlib.crc32(content).to_bytes(4) + content)
         self._written += len(content)
         if self._written > self.limit / 20:
             self.prune()
@@ -93,7 +93,7 @@ class Cache:
         return arrays
 
     def remove(self, key: str) -> None:
-        self._path(key).unlink(missing_ok=True)
+        self.path_of(key).unlink(missing_ok=True)
 
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """Every entry, least recently used first. Other files in the folder are none of the cache's business."""
@@ -107,7 +107,7 @@ class Cache:
         """Evict down to the limit, clear away what killed runs left half written, and return the bytes freed."""
         with self._pruning:
             self._written = freed = 0
-            entries, pinned = self.entries(), {self._path(key) for key in list(self.pinned)}
+            entries, pinned = self.entries(), {self.path_of(key) for key in list(self.pinned)}
             excess = sum(stat.st_size for _, stat in entries) - (self.limit if limit is None else limit)
             for path, stat in entries:
                 partial = path.name.startswith(PARTIAL_PREFIX)
@@ -117,5 +117,5 @@ class Cache:
                         freed += stat.st_size
             return freed
 
-    def _path(self, key: str) -> Path:
+    def path_of(self, key: str) -> Path:
         return self.folder / f"{key}{_SUFFIX}"

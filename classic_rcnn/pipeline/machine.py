@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import joblib
 
@@ -16,19 +17,53 @@ from classic_rcnn.threads import on_one_thread, stream, torch_threads
 if TYPE_CHECKING:
     import torch
 
+    from classic_rcnn.pipeline.cluster import Cluster
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_JOBS = 16  # by default: each worker holds an image's features, up to 200 MB
 
 
+class MachineOptions(NamedTuple):
+    device: str
+    jobs: int
+    cache: Path
+    scheduler: str | None
+
+
 class Machine:
-    def __init__(self, device: str = "auto", jobs: int | None = None, cache: str | PathLike[str] | None = None):
+    """With a ``scheduler``, use it in a ``with`` block, which ends the connection."""
+
+    def __init__(
+        self,
+        device: str = "auto",
+        jobs: int | None = None,
+        cache: str | PathLike[str] | None = None,
+        scheduler: str | None = None,
+    ):
         if jobs is not None and jobs < 1:
             raise RcnnError(f"jobs must be 1 or more; got {jobs}")
         self.device_name = device
         self.jobs: int = jobs or min(joblib.cpu_count(), _MOST_JOBS)
         self.cache = Cache(None if cache is None else Path(cache))
+        #: Enough to make the same machine in another process.
+        self.options = MachineOptions(device, self.jobs, self.cache.folder, scheduler)
+        self.cluster = None if scheduler is None else _connect(scheduler, self.cache)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.cluster is not None:
+            self.cluster.close()
+
+    @property
+    def description(self) -> str:
+        import torch
+
+        cores = f"{self.jobs} CPU {'core' if self.jobs == 1 else 'cores'}"
+        return f"{torch.cuda.get_device_name()} and {cores}" if self.device.type == "cuda" else cores
 
     @cached_property
     def device(self) -> "torch.device":
@@ -46,3 +81,11 @@ class Machine:
     def stream(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
         """Like :meth:`map`, for results that must be used and dropped one by one."""
         return track(stream(function, items, self.jobs), len(items), description)
+
+
+def _connect(address: str, cache: Cache) -> "Cluster":
+    if find_spec("distributed") is None:
+        raise RcnnError('--scheduler needs Dask: in a clone of classic_rcnn, run pip install ".[cluster]"')
+    from classic_rcnn.pipeline.cluster import Cluster
+
+    return Cluster(address, cache)

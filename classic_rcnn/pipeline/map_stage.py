@@ -1,6 +1,6 @@
 """The frozen backbone's stage: one map for each view of each image, and the PCA of those maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -39,12 +39,16 @@ class MapStage:
     def bytes_a_patch(self) -> float:
         return self.backbone.largest_map_bytes
 
+    def encoder(self) -> Callable[[Patch], Arrays]:
+        """What gives a patch's map, by way of the cache. The backbone is loaded now, before any thread needs it."""
+        backbone, cache = self.backbone, self.machine.cache
+        return lambda patch: cache.fetch(features_key(backbone.identity, patch), lambda: backbone.encode(patch.image()))
+
     def compute(self) -> Arrays:
-        count, backbone = -(-_PCA_CELLS // len(self.patches)), self.backbone
+        count, encode = -(-_PCA_CELLS // len(self.patches)), self.encoder()
 
         def sample(patch: Patch) -> tuple[np.ndarray, np.ndarray]:
-            key = features_key(backbone.identity, patch)
-            encoded = self.machine.cache.fetch(key, lambda: backbone.encode(patch.image()))
+            encoded = encode(patch)
             cells = encoded["map"].reshape(-1, len(encoded["scene"]))
             rng = np.random.default_rng([self.recipe.seed, int(patch.sample.digest, 16), *patch.view.window])
             return cells[rng.permutation(len(cells))[:count]], encoded["scene"]

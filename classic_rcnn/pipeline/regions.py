@@ -62,8 +62,11 @@ class RegionStore:
         ]
         return np.vstack(parts)
 
-    def is_cached(self, patch: Patch) -> bool:
-        return all(self.cache.has(self._key(patch, boxes)) for boxes in (self.boxes(patch), patch.truth.boxes))
+    def fill(self, patch: Patch) -> None:
+        """See that the cache has the features of the patch's proposals and objects."""
+        for boxes in (self.boxes(patch), patch.truth.boxes):
+            if not self.cache.has(self._key(patch, boxes)):
+                self._encoded(patch, boxes, store=True)
 
     def bytes_of(self, patch: Patch) -> int:
         """What the patch's proposals and features take in the cache now."""

@@ -1,7 +1,7 @@
 """The one stage of Fast and Faster R-CNN: the network, its two heads and any RPN are trained together."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -51,12 +51,10 @@ class RoiStage(TuningStage):
         statistics = offset_statistics(proposals, truths, self.classes, recipe.finetune.positive_iou)
         with seeded(recipe.seed):
             model = JointModel(network, *statistics, recipe)
+        batches = partial(scene_batches, images=self.images, truths=truths, proposals=proposals, recipe=recipe)
+        roi = recipe.roi
         return self.descend(
-            model,
-            new,
-            lambda iterations: scene_batches(iterations, self.images, truths, proposals, recipe),
-            (),
-            recipe.roi.warm_up,
+            model, new, batches, resolved(roi.head_rate), resolved(roi.warm_up), resolved(roi.max_gradient)
         )
 
     def extractor(self, result: Arrays | None) -> RoiExtractor:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from classic_rcnn import model_file
-from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
@@ -18,11 +17,14 @@ from classic_rcnn.evaluation.results import write_results
 from classic_rcnn.files import OUTPUT_MARK, write_file
 from classic_rcnn.pipeline import run_folder
 from classic_rcnn.pipeline.cache import fingerprint
+from classic_rcnn.pipeline.cluster_stages import stages_for
 from classic_rcnn.pipeline.machine import Machine
+from classic_rcnn.pipeline.memory import advising_on_memory, peak_memory
+from classic_rcnn.pipeline.preflight import check_before_starting
 from classic_rcnn.pipeline.progress import say
 from classic_rcnn.pipeline.run_folder import RECORD, Done, Record, write_json
 from classic_rcnn.pipeline.source import Source, require_readable
-from classic_rcnn.pipeline.stages import VERSIONS, Stages
+from classic_rcnn.pipeline.stages import described
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.units import duration
 
@@ -47,20 +49,20 @@ class Run:
         self.record = Record(
             run_folder.FORMAT, recipe.flat(), source, cache, machine.device_name, splits.train_name, digests
         )
-        is_users = folder.is_dir() and any(folder.glob("[!.]*"))  # or a run's, and marked already
+        is_users = run_folder.holds_files(folder)  # or a run's, and marked already
         try:
             earlier = run_folder.claim(folder, self.record)
         except RcnnError:
             if not overwrite:
                 raise
             earlier = None
-        self.stages = Stages(splits.train, recipe, machine)
+        self.stages = stages_for(splits.train, recipe, machine)
         self.keys = self._fingerprints()
         if earlier is not None:
             self.record.stages = {k: done for k, done in earlier.stages.items() if done.fingerprint == self.keys.get(k)}
         if "evaluation" not in self.record.stages:
             require_readable([*splits.train, *splits.test])
-            self.stages.check_before_starting(len(splits.test))
+            check_before_starting(self.stages, len(splits.test))
         if not is_users:
             write_file(folder / OUTPUT_MARK, "")
         self._note("data", 0)
@@ -71,28 +73,29 @@ class Run:
 
     def _fingerprints(self) -> dict[str, str]:
         train, test, stages = self.splits.train, self.splits.test, self.stages
-        model = stages.model_key
         return {
-            "data": fingerprint("data", _described(train), _described(test)),
+            "data": fingerprint("data", described(train), described(test)),
             **stages.keys,
-            "model": model,
-            "evaluation": fingerprint("evaluation", VERSIONS["evaluation"], model, _described(test)),
+            "model": stages.model_key,
+            "evaluation": stages.evaluation_key(test),
         }
 
     def complete(self, stage: str) -> None:
         """Compute a stage, with any before it, and record them. A stage that the recipe skips is no work."""
         if stage in self.stages.keys:
-            result = self.stages.result(stage)
+            self.stages.result(stage)
             for name, seconds in self.stages.seconds.items():
-                if name == stage and name in _CURVES:
+                result = self.stages.result(name)
+                if name in _CURVES:
                     file, array = _CURVES[name]
                     write_file(self.folder / file, json.dumps(np.round(result.get(array, []), 5).tolist()))
-                self._note(name, seconds)
+                self._note(name, seconds, int(result.get("memory", 0)))
 
     def train(self) -> Detector:
         """Every stage. The model is saved in the folder."""
-        if self._has_model():
-            return Detector.load(self.folder, device=self.record.device)
+        if "model" in self.record.stages:
+            with suppress(RcnnError):  # a model that is lost or damaged is made again
+                return Detector.load(self.folder, device=self.record.device)
         for stage in self.stages.keys:  # one by one, so that each is on record as soon as it ends
             self.complete(stage)
         detector = self.stages.detector()
@@ -111,7 +114,8 @@ class Run:
                     return json.loads((self.folder / "metrics.json").read_bytes())
         detector, test = self.train(), self.splits.test
         started = time.perf_counter()
-        found = self.stages.detect(detector, test)
+        with peak_memory() as peak, advising_on_memory("evaluation"):
+            found = self.stages.detect(detector, test)
         metrics = compute_metrics(test, found, detector.min_score)
         seconds = time.perf_counter() - started
         say(f"evaluation: done in {duration(seconds)}")
@@ -131,7 +135,7 @@ class Run:
             mining=self._curve("svms"),
             seconds=times | {"evaluation": seconds},
         )
-        self._note("evaluation", seconds)
+        self._note("evaluation", seconds, peak.bytes)
         return metrics
 
     def _has_model(self) -> bool:
@@ -147,11 +151,6 @@ class Run:
             return json.loads(path.read_bytes()) if stage in self.keys else []
         return []
 
-    def _note(self, stage: str, seconds: float) -> None:
-        self.record.stages[stage] = Done(self.keys[stage], round(float(seconds), 2))
+    def _note(self, stage: str, seconds: float, memory: int = 0) -> None:
+        self.record.stages[stage] = Done(self.keys[stage], round(float(seconds), 2), memory)
         write_json(self.folder / RECORD, self.record)
-
-
-def _described(data: Dataset) -> object:
-    samples = [(str(s.id), s.name, s.digest, s.boxes, s.labels, s.difficult, s.crowd, s.areas) for s in data]
-    return samples, data.classes, data.category_ids

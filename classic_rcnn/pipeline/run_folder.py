@@ -15,11 +15,13 @@ from classic_rcnn.recipe import Recipe
 
 FORMAT = 1
 RECORD = "run.json"
+OVERWRITE_ADVICE = "choose another folder, or pass --overwrite (in Python, overwrite=True)"
 
 
 class Done(msgspec.Struct):
     fingerprint: str
     seconds: float
+    memory: int = 0  #: the peak, in bytes
 
 
 class Record(msgspec.Struct):
@@ -54,17 +56,21 @@ def digests_of(data: Dataset) -> list[str]:
     return [sample.digest[:16] for sample in data]
 
 
+def holds_files(folder: Path) -> bool:
+    """Hidden files aside."""
+    if folder.is_file():
+        raise RcnnError(f"{folder}: is a file, and a folder is needed")
+    return any(folder.glob("[!.]*"))
+
+
 def claim(folder: Path, new: Record) -> Record | None:
     """Return the record of the run that ``new`` continues, or None for an empty folder. Refuse anything else.
 
     A run continues when its recipe and split are the same, and its images are, in part at least, the same.
     """
-    advice = "choose another folder, or pass --overwrite (in Python, overwrite=True)"
-    if folder.is_file():
-        raise RcnnError(f"{folder}: is a file; a run needs a folder")
     if (old := read_record(folder)) is None:
-        if folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise RcnnError(f"{folder}: holds files that are not a run's; {advice}")
+        if holds_files(folder):
+            raise RcnnError(f"{folder}: holds files that are not a run's; {OVERWRITE_ADVICE}")
         return None
     before = Recipe().override(old.recipe).flat()
     if changed := [f"{key} was {before[key]}" for key, value in new.recipe.items() if before[key] != value]:
@@ -75,7 +81,7 @@ def claim(folder: Path, new: Record) -> Record | None:
         return old
     if old.stages.keys() <= {"data", "proposals"} and not (folder / "model").exists():
         return None  # it stopped before it had a result to lose
-    raise RcnnError(f"{folder}: holds a run {difference}; {advice}")
+    raise RcnnError(f"{folder}: holds a run {difference}; {OVERWRITE_ADVICE}")
 
 
 def warn_if_trained_on(folder: Path, data: Dataset) -> None:

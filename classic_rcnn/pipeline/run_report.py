@@ -40,12 +40,5 @@ def write_run_report(
         losses=losses,
         mining=mining,
         seconds=seconds,
-        notes=[splits_line(splits), *splits.notes],
-    )
-
-
-def splits_line(splits: Splits) -> str:
-    return (
-        f"Trained on {splits.train_name} ({len(splits.train):,} images), "
-        f"evaluated on {splits.test_name} ({len(splits.test):,} images)."
+        notes=[splits.summary, *splits.notes],
     )

@@ -1,8 +1,7 @@
 """Training as a chain of stages. Each result is cached under a fingerprint of all that it depends on."""
 
-import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import msgspec
@@ -10,7 +9,6 @@ import numpy as np
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.data.dataset import Dataset
-from classic_rcnn.data.records import listed
 from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
@@ -20,6 +18,7 @@ from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.head_stages import HeadStages
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.map_stage import MapStage
+from classic_rcnn.pipeline.memory import advising_on_memory, peak_memory
 from classic_rcnn.pipeline.patches import PROPOSALS_VERSION, Patch, boxes_by_image, by_image, patches_of, proposals_of
 from classic_rcnn.pipeline.progress import say
 from classic_rcnn.pipeline.regions import RegionStore
@@ -28,10 +27,12 @@ from classic_rcnn.pipeline.tuning_stage import CHECKPOINT
 from classic_rcnn.pipeline.warp_stage import WarpStage
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.training.open_settings import derive
-from classic_rcnn.units import duration, file_size
+from classic_rcnn.units import duration
 
 #: Raise a stage's version when its code gives another result, so that what was cached is not used.
 VERSIONS = {"features": 1, "svms": 1, "regression": 1, "calibration": 1, "evaluation": 1}
+#: Stages whose work is mostly on one image at a time.
+BY_PATCH = ("proposals", "maps", "features")
 
 
 class Stages:
@@ -88,6 +89,9 @@ class Stages:
         }
         return fingerprint("model", self.keys, settings, self.data.classes)
 
+    def evaluation_key(self, test: Dataset) -> str:
+        return fingerprint("evaluation", VERSIONS["evaluation"], self.model_key, described(test))
+
     def _add(self, stage: str, key: str, compute: Callable[[], Arrays]) -> None:
         self.keys[stage], self._computations[stage] = key, compute
 
@@ -100,15 +104,26 @@ class Stages:
                 return self._results[name]
         raise KeyError(stage)
 
+    def cached(self, stage: str) -> Arrays | None:
+        """The stage's result, if the cache holds one that was made with the very network of this run."""
+        arrays = self.machine.cache.read(self.keys[stage])
+        return arrays if arrays is not None and np.array_equal(arrays["made_with"], self._network_digest) else None
+
+    def compute(self, stage: str) -> Arrays:
+        return self._computations[stage]()
+
+    @property
+    def _network_digest(self) -> np.ndarray:
+        return self._results.get("finetuning", {}).get("network_digest", np.zeros(0, np.uint8))
+
     def _fetch(self, stage: str) -> Arrays:
         cache, key, started = self.machine.cache, self.keys[stage], time.perf_counter()
         cache.pinned.add(key)
-        network = self._results.get("finetuning", {}).get("network_digest", np.zeros(0, np.uint8))
-        arrays = cache.read(key)
-        if arrays is None or not np.array_equal(arrays["made_with"], network):
-            arrays = self._computations[stage]()
-            arrays |= {"seconds": np.array(time.perf_counter() - started), "made_with": network}
-            cache.write(key, arrays)
+        if (arrays := self.cached(stage)) is None:
+            with peak_memory() as peak, advising_on_memory(stage):
+                arrays = self.compute(stage)
+            cost = {"seconds": np.array(time.perf_counter() - started), "memory": np.array(peak.bytes)}
+            cache.write(key, arrays := arrays | cost | {"made_with": self._network_digest})
             cache.remove(key + CHECKPOINT)
             say(f"{stage}: done in {duration(float(arrays['seconds']))}")
         else:
@@ -116,19 +131,23 @@ class Stages:
         self.seconds[stage] = float(arrays["seconds"])
         return arrays
 
+    def prepare(self, stage: str, patches: Sequence[Patch]) -> None:
+        """Do a stage's work on each of these patches, into the cache: one of ``BY_PATCH``, or ``detection``."""
+        work: Callable[[Patch], object]
+        if stage == "proposals":
+            work = self.proposals_of
+        elif isinstance(self.network, MapStage) and stage == "maps":
+            work = self.network.encoder()
+        else:
+            work = self.store.fill if stage == "features" else self.store.proposals
+        self.machine.map(lambda patch: work(patch) is None, patches, stage)
+
     def _proposals(self) -> Arrays:
         counts = self.machine.map(lambda patch: len(self.proposals_of(patch)), self.patches, "proposals")
         return {"counts": np.array(counts)}
 
     def _features(self) -> Arrays:
-        store = self.store
-
-        def extract(patch: Patch) -> None:
-            if not store.is_cached(patch):
-                store.proposals(patch)
-                store.objects(patch)
-
-        self.machine.map(extract, self.patches, "features")
+        self.prepare("features", self.patches)
         return self._heads.scales()
 
     def _svms(self) -> Arrays:
@@ -167,7 +186,7 @@ class Stages:
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         """What ``detector.detect`` finds in each image, by way of the cache if their features fit in it."""
         store, patches = RegionStore(detector.extractor, self.recipe, self.machine.cache), patches_of(data, self.recipe)
-        keep = (len(self.patches) + len(patches)) * self.network.bytes_a_patch() < store.cache.limit
+        keep = self.has_room_for(data)
         parts = self.machine.stream(
             lambda patch: detector.candidates(store.proposals(patch, keep), patch.view), patches, "detection"
         )
@@ -178,29 +197,10 @@ class Stages:
         store, patches = RegionStore(detector.extractor, self.recipe, self.machine.cache), patches_of(data, self.recipe)
         return boxes_by_image(patches, lambda patch: store.boxes(patch, store=False), self.machine)
 
-    def check_before_starting(self, test_images: int = 0) -> None:
-        """Raise what can be known before slow work, and say what the run will need."""
-        labels, classes = np.concatenate([patch.truth.labels for patch in self.patches]), self.data.classes
-        if missing := [name for label, name in enumerate(classes) if label not in labels]:
-            say(f"Classes with no training boxes, which will never be detected: {listed(missing)}.")
-        if self.derived:
-            say("Chosen from the training boxes: " + ", ".join(f"{k}={v}" for k, v in self.derived.items()) + ".")
-        if len(self.patches) > len(self.data):
-            say(f"The objects are small, so the images are cut into {len(self.patches) - len(self.data):,} tiles.")
-        machine, cache = self.machine, self.machine.cache
-        say(f"Computing on {machine.device} in {self.recipe.features.precision}, {machine.jobs} images at a time.")
-        if not cache.has(self.keys.get("features") or self.keys["finetuning"]):
-            needed = len(self.patches) * (1 + test_images / len(self.data)) * self.network.bytes_a_patch()
-            cache.folder.mkdir(parents=True, exist_ok=True)
-            free = shutil.disk_usage(cache.folder).free
-            say(f"Features need about {file_size(needed)} in {cache.folder}; {file_size(free)} is free.")
-            if needed > free:
-                cache.limit = min(cache.limit, sum(stat.st_size for _, stat in cache.entries()) + int(0.8 * free))
-            if needed > cache.limit:
-                say(
-                    f"The cache may hold only {file_size(cache.limit)}, so some will be computed more than once. "
-                    "To avoid that, free some space, or raise RCNN_CACHE_GB."
-                )
+    def has_room_for(self, data: Dataset) -> bool:
+        """Whether the cache can hold these images' features beside the training images'."""
+        patches = len(self.patches) + len(patches_of(data, self.recipe))
+        return patches * self.network.bytes_a_patch() < self.machine.cache.limit
 
     @cached_property
     def store(self) -> RegionStore:
@@ -211,3 +211,9 @@ class Stages:
     @property
     def _heads(self) -> HeadStages:
         return HeadStages(self.patches, self.data.classes, self.store, self.recipe, self.machine)
+
+
+def described(data: Dataset) -> object:
+    """All that a data set holds, for a fingerprint."""
+    samples = [(str(s.id), s.name, s.digest, s.boxes, s.labels, s.difficult, s.crowd, s.areas) for s in data]
+    return samples, data.classes, data.category_ids

@@ -20,7 +20,7 @@ from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import resolved
 from classic_rcnn.training.end_to_end import JointModel
 from classic_rcnn.training.finetuning import WindowClassifier
-from classic_rcnn.training.sgd import Sgd
+from classic_rcnn.training.sgd import NEW_LAYER_RATE, Sgd
 from classic_rcnn.training.windows import Images
 
 Kind = TypeVar("Kind", bound=Network)
@@ -68,19 +68,23 @@ class TuningStage:
         model: WindowClassifier | JointModel,
         new: list[str],
         batches: Callable[[range], Iterable[Iterable[object]]],
-        fast_layers: Iterable[str] = (),
+        head_rate: float = NEW_LAYER_RATE,
         warm_up: int = 0,
+        max_gradient: float = 0,
     ) -> Arrays:
         """The fine-tuned weights, the layers on top and the losses. Goes on from a checkpoint if there is one.
 
-        The network's ``new`` layers, and the model's ``fast_layers``, learn at ten times the rate.
+        ``new`` are the network's layers that its weights file lacked. ``head_rate`` is for what no file can hold.
         """
         recipe, cache = self.recipe, self.machine.cache
         if new:
             say(f"Not in the weights file, so starting new, at ten times the rate: {_plain(new)}.")
         model.to(self.machine.device).network.backbone.body.to(memory_format=torch.channels_last)
-        new_layers = {*fast_layers, *(f"network.{name}" for name in new)}
-        sgd = Sgd(model, new_layers, recipe.finetune, self.precision, recipe.seed, warm_up)
+        heads = (
+            name for name, _ in model.named_modules() if not name.startswith(("network.backbone", "network.dense"))
+        )
+        rates = dict.fromkeys(heads, head_rate) | {f"network.{name}": NEW_LAYER_RATE for name in new}
+        sgd = Sgd(model, rates, recipe.finetune, self.precision, recipe.seed, warm_up, max_gradient)
         cache.pinned.add(key := f"{self.key}{CHECKPOINT}")
         if (checkpoint := cache.read(key)) is not None:
             sgd.restore(checkpoint)

@@ -54,7 +54,7 @@ class WarpStage(TuningStage):
             sampler = WindowSampler(proposals, [patch.truth for patch in patches], self.recipe)
             return sampler.batches(iterations, self.images, network, machine.device, machine.jobs)
 
-        return self.descend(model, new, batches, ["softmax"])
+        return self.descend(model, new, batches)
 
     def extractor(self, result: Arrays | None) -> WarpedExtractor:
         """From this stage's result; or, given none, from the pretrained network."""

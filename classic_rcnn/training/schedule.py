@@ -5,9 +5,9 @@ import numpy as np
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import resolved
 
-_PAPERS_IMAGES, _PAPERS_RATE = 5000, 0.001
+_PAPERS_IMAGES = 5000
 _CPU_PASSES, _CPU_ITERATIONS = 6, (300, 2000)
-_SHORT, _SHORT_RATE = 10_000, 0.003  # a schedule of fewer iterations makes up for them with a higher rate
+_SHORT = 10_000
 
 
 def _papers(recipe: Recipe) -> tuple[int, int]:
@@ -27,5 +27,10 @@ def step(recipe: Recipe) -> int:
     return max(resolved(recipe.finetune.iterations) * fall // length, 1)
 
 
-def rate(recipe: Recipe) -> float:
-    return _SHORT_RATE if resolved(recipe.finetune.iterations) < _SHORT else _PAPERS_RATE
+def is_short(recipe: Recipe) -> bool:
+    """Whether the schedule must make up for its few iterations."""
+    return resolved(recipe.finetune.iterations) < _SHORT
+
+
+def warm_up(recipe: Recipe) -> int:
+    return min(resolved(recipe.finetune.iterations) // 10, 100) if is_short(recipe) else 0

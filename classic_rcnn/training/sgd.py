@@ -1,6 +1,6 @@
 """Stochastic gradient descent with the paper's rules, in a form that can stop and go on."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -19,24 +19,27 @@ class Sgd:
     def __init__(
         self,
         model: nn.Module,
-        new_layers: Collection[str],
+        layer_rates: Mapping[str, float],
         settings: Finetune,
         precision: Precision,
         seed: int,
         warm_up: int = 0,
+        max_gradient: float = 0,
     ) -> None:
-        """New layers learn at ten times the rate. Biases learn at twice their layer's, with no weight decay.
+        """``layer_rates`` multiply the named layers' rate. Biases learn at twice their layer's, with no weight decay.
 
-        The rate climbs to its full value over the first ``warm_up`` iterations.
+        The rate climbs to its full value over the first ``warm_up`` iterations. A gradient longer than
+        ``max_gradient`` is cut to that length, unless it is 0.
         """
         self.model, self.settings, self.seed, self.warm_up = model, settings, seed, warm_up
+        self.max_gradient = max_gradient
         self.losses: list[float] = []
         self._device, self._dtype = next(model.parameters()).device, FLOAT_TYPES[precision]
-        groups: dict[tuple[int, float], list[nn.Parameter]] = {}
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         for name, parameter in learning.items():
             layer, _, kind = name.rpartition(".")
-            multiple = (NEW_LAYER_RATE if layer in new_layers else 1) * (2 if kind == "bias" else 1)
+            multiple = layer_rates.get(layer, 1) * (2 if kind == "bias" else 1)
             groups.setdefault((multiple, 0.0 if kind == "bias" else settings.weight_decay), []).append(parameter)
         self.optimiser = torch.optim.SGD(
             [{"params": ps, "multiple": multiple, "weight_decay": decay} for (multiple, decay), ps in groups.items()],
@@ -72,6 +75,9 @@ class Sgd:
             )
         self.optimiser.zero_grad()
         self._scaler.scale(loss).backward()
+        if self.max_gradient:
+            self._scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.max_gradient)
         self._scaler.step(self.optimiser)
         self._scaler.update()
         self.losses.append(value)

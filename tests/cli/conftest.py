@@ -1,11 +1,15 @@
 import json
+import runpy
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from classic_rcnn import Recipe
 from classic_rcnn.cli.main import main
+
+SCRIPT_FOLDER = Path(__file__).parents[2] / "scripts"
 
 
 @dataclass
@@ -37,6 +41,13 @@ def run(monkeypatch, capsys):
 @pytest.fixture
 def rcnn(run):
     return lambda *arguments: run(main, *arguments)
+
+
+@pytest.fixture
+def script(run):
+    return lambda name, *arguments: run(
+        lambda: runpy.run_path(str(SCRIPT_FOLDER / name), run_name="__main__"), *arguments
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 import json
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from classic_rcnn import RcnnError, Recipe
 from classic_rcnn.cli.scripts import SCRIPTS
 from classic_rcnn.features.weights import find_weights
 
-SCRIPT_FOLDER = Path(__file__).parents[2] / "scripts"
 RUN_FILES = {"recipe.toml", "splits.json", "model", "detections.json", "report.html", "metrics.json", "run.json"} | {
     "mining.json"
 }
@@ -24,13 +22,6 @@ def train(rcnn, blob_folder, recipe_file, tmp_path):
         return rcnn("train", data, "--recipe", recipe_file, "--out", tmp_path / "run", "--device", "cpu", *more)
 
     return call
-
-
-@pytest.fixture
-def script(run):
-    return lambda name, *arguments: run(
-        lambda: runpy.run_path(str(SCRIPT_FOLDER / name), run_name="__main__"), *arguments
-    )
 
 
 def contents(folder):

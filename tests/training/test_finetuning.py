@@ -32,7 +32,7 @@ def line(settings, precision="fp32"):
     with seeded(0):
         model = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
     return Sgd(
-        model, {"2"}, settings, precision, seed=0
+        model, {"2": 10}, settings, precision, seed=0
     ), lambda: model(torch.ones(4, 3)).float().sub(1).square().mean()
 
 
@@ -114,7 +114,7 @@ def test_finetuning_on_cuda_follows_the_cpu(precision, feed, random_weights):
             model = WindowClassifier(pretrained_network(RegionNetwork, RECIPE, random_weights("alexnet"))[0], 2).to(
                 device
             )
-        sgd = Sgd(model, {"softmax"}, Finetune(rate=1e-4), arithmetic, seed=0)
+        sgd = Sgd(model, {"softmax": 10}, Finetune(rate=1e-4), arithmetic, seed=0)
         for batch in sampler.batches(range(20), images, model.network, device, workers=2):
             sgd.step(model.loss, *batch)
         losses.append(np.array(sgd.losses))

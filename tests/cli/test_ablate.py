@@ -1,0 +1,166 @@
+import csv
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from classic_rcnn import Recipe
+from classic_rcnn.data.export import export_labels
+from classic_rcnn.pipeline.source import Source
+from classic_rcnn.pipeline.trial import Trial
+from classic_rcnn.studies import STUDIES, named
+
+ROWS = dict(zip(STUDIES, (6, 3, 5, 6, 12, 7, 2, 3, 7), strict=True))
+
+
+@pytest.fixture
+def ablate(rcnn, blob_folder, recipe_file, tmp_path):
+    def call(*more, data=blob_folder):
+        return rcnn("ablate", data, "--recipe", recipe_file, "--out", tmp_path / "sweep", "--device", "cpu", *more)
+
+    return call
+
+
+@pytest.fixture
+def table(tmp_path):
+    return lambda: list(csv.DictReader((tmp_path / "sweep/results.csv").read_text(encoding="utf-8").splitlines()))
+
+
+@pytest.fixture(scope="module")
+def dense_weights(tiny, tmp_path_factory):
+    """With fc6 and fc7, for the crops of the tiny recipe."""
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    weights, path = load_file(tiny["features.weights"]), tmp_path_factory.mktemp("dense") / "alexnet.safetensors"
+    for key, inputs in (("classifier.1", 256), ("classifier.4", 4096)):
+        weights |= {f"{key}.weight": torch.eye(4096, inputs).half(), f"{key}.bias": torch.zeros(4096)}
+    save_file(weights, path)
+    return path
+
+
+def test_shared_stages_run_once_and_a_row_equals_a_single_run(ablate, table, rcnn, blob_folder, recipe_file, tmp_path):
+    outcome = ablate("--vary", "svm.negative_iou=0,0.3", "--vary", "refinement=ridge,canny", "--cache", tmp_path / "a")
+    done = re.findall(r"(\w+): done", outcome.err)
+    assert [done.count(stage) for stage in ("proposals", "features", "regression", "svms")] == [1, 1, 1, 2]
+    assert re.search(r"Expect roughly .*\nThey need about", outcome.err.partition("Variant 1")[0])
+    rows = table()
+    assert [row["variant"] for row in rows] == ["0, ridge", "0, canny", "0.3, ridge", "0.3, canny"]
+    assert (rows[2]["verdict"], rows[2]["difference"]) == ("baseline", "0.0")
+    assert float(rows[1]["difference"]) == float(rows[1]["voc07_mAP"]) - float(rows[2]["voc07_mAP"])
+
+    single = ("--set", "svm.negative_iou=0", "--set", "refinement=canny", "--cache", tmp_path / "b", "--device", "cpu")
+    rcnn("train", blob_folder, "--recipe", recipe_file, "--out", tmp_path / "run", *single)
+    for name in ("detections.json", "metrics.json", "recipe.toml"):
+        assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "sweep" / rows[1]["folder"] / name).read_bytes()
+    ap = json.loads((tmp_path / "run/metrics.json").read_text())["voc07"]
+    assert (float(rows[1]["voc07_mAP"]), float(rows[1]["AP_disc"])) == (ap["mAP"], ap["per_class"]["disc"])
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_every_study_runs_from_its_script(study, script, table, blob_folder, recipe_file, dense_weights, tmp_path):
+    more = [
+        "--subset",
+        "3",
+        "--set",
+        "proposals.limit=12",
+        "--set",
+        "proposals.size=64",
+        "--set",
+        "proposals.min_size=8",
+    ]
+    if study in ("finetune-iou", "classifier"):
+        more += ["--set", "features.layer=fc7"]
+    if study in ("finetune-iou", "classifier", "layers"):
+        more += ["--set", "finetune.iterations=1", "--weights", dense_weights]
+    arguments = (blob_folder, "--recipe", recipe_file, "--out", tmp_path / "sweep", "--device", "cpu", *more)
+    assert script(f"ablations/{study.replace('-', '_')}.py", *arguments).failure is None
+    rows = table()
+    assert len({row["folder"] for row in rows}) == ROWS[study]
+    assert [row["verdict"] for row in rows].count("baseline") == 1
+    assert all(0 <= float(row["voc07_mAP"]) <= 1 for row in rows)
+    assert all(float(row["difference_low"]) <= float(row["difference_high"]) for row in rows)
+
+
+def test_the_studies_carry_the_papers_figures():
+    layers, svm = named("layers", Recipe()), named("svm-iou", Recipe())
+    assert [variant.published for variant in layers.variants] == [0.442, 0.462, 0.447, 0.473, 0.531, 0.542, 0.585]
+    assert [variant.published_gain for variant in svm.variants] == [-0.04, None, None, 0, None, -0.05]
+    assert named("refinement", Recipe()).variants[1].published_gain == 0.043
+    assert named("warp", Recipe()).variants[0].overrides.items() <= Recipe().flat().items()
+
+
+def test_a_failed_variant_spares_the_rest_and_finished_rows_outlive_the_cache(ablate, table, tmp_path, monkeypatch):
+    arguments = ("--vary", "features.layer=fc7,pool5", "--vary", "nms.iou=0.1,0.2", "--cache", tmp_path / "cache")
+    run, tried = Trial.run, []
+
+    def interrupted(stages, test):
+        tried.append(stages.recipe.nms.iou)
+        if len(tried) == 2:
+            raise KeyboardInterrupt
+        return run(stages, test)
+
+    monkeypatch.setattr(Trial, "run", interrupted)
+    assert ablate(*arguments).failure
+    first = table()[2]
+    shutil.rmtree(tmp_path / "cache")
+    assert "2 of 4 failed" in ablate(*arguments).failure
+    rows = table()
+    assert (tried, rows[2]) == ([0.1, 0.2, 0.2], first)
+    assert [bool(row["voc07_mAP"]) for row in rows] == [False, False, True, True]
+    assert "no weights for fc6" in rows[0]["error"]
+
+
+def test_another_sweep_and_a_users_files_are_not_written_over(ablate, table, tmp_path):
+    ablate("--vary", "nms.iou=0.1,0.2")
+    assert "--overwrite" in ablate("--vary", "nms.iou=0.1,0.5").failure
+    assert ablate("--vary", "nms.iou=0.1,0.2,0.5").failure is None
+    assert len(table()) == 3
+    (tmp_path / "sweep/sweep.json").unlink()
+    assert "not a sweep's" in ablate("--vary", "nms.iou=0.1").failure
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either --study"),
+        (["--study", "svm"], "choose from svm-iou"),
+        (["--study", "classifier"], "needs a recipe that fine-tunes"),
+        (["--vary", "nms.iou"], "KEY=A,B,C"),
+        (["--vary", "nms.iuo=0.1"], "did you mean nms.iou"),
+        (["--vary", "nms.iou=0.1,30"], "cannot be '30'"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(arguments, message, ablate, tmp_path):
+    assert message in ablate(*arguments).failure
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({"train": range(4), "val": range(4, 8), "trainval": range(8), "test": range(8, 14)}, ("train", "val")),
+        ({"trainval": range(8), "test": range(8, 14)}, ("trainval", "held-out")),
+    ],
+)
+def test_ablations_leave_the_test_split_alone(lists, expected, blob_folder, tmp_path):
+    folder = shutil.copytree(blob_folder, tmp_path / "data")
+    stems = sorted(path.stem for path in folder.rglob("*.xml"))
+    (folder / "ImageSets/Main").mkdir(parents=True, exist_ok=True)
+    for name, members in lists.items():
+        (folder / f"ImageSets/Main/{name}.txt").write_text("\n".join(stems[n] for n in members))
+    splits = Source.of(folder).splits(spare_test=True)
+    assert (splits.train_name, splits.test_name) == expected
+    assert {sample.path.stem for sample in (*splits.train, *splits.test)} == set(stems[:8])
+    assert Source.of(folder, test_split="test").splits(spare_test=True).test_name == "test"
+
+
+def test_the_page_and_the_table_keep_names_as_text(ablate, make_blobs, open_page, tmp_path):
+    data = replace(make_blobs(10), classes=["<script>alert(1)</script>", "=猫"])
+    folder = export_labels(data, "coco", tmp_path / "data")
+    ablate("--vary", "proposals.limit=40,1", "--vary", "features.backbone=alexnet,=1+1", data=folder)
+    assert '\n"40, =1+1",40,\'=1+1,' in (tmp_path / "sweep/results.csv").read_text(encoding="utf-8")
+    text = open_page(tmp_path / "sweep/report.html").inner_text("main")
+    assert all(words in text for words in (*data.classes, "worse", "unknown backbone", "intervals are wider"))

@@ -72,13 +72,13 @@ def rpn(trace: Trace, arrays: Arrays) -> Step:
     anchors, objectness, seen = arrays["anchors"], arrays["objectness"], arrays["network input"]
     by_cell = objectness.reshape(*arrays["feature map"].shape[:2], -1)
     best, each = np.array([objectness.argmax()]), by_cell.shape[2]
-    at_best = anchors.reshape(-1, each, 4)[best[0] // each]
+    middle = anchors.reshape(*by_cell.shape, 4)[by_cell.shape[0] // 2, by_cell.shape[1] // 2]
     moved = decode(anchors[best], arrays["anchor offsets"][best])
     backdrop = Picture.of(seen).dimmed()
     close = Picture.around(seen, np.vstack([anchors[best], moved])).dimmed()
     return {
         "each": each,
-        "anchors": backdrop.boxed(at_best, [_RIVAL_COLOURS[n % 3] for n in range(each)], "plain"),
+        "anchors": backdrop.boxed(middle, [_RIVAL_COLOURS[n % 3] for n in range(each)], "plain"),
         "objectness": Picture.of(heat(by_cell.max(axis=2)), cells=True),
         "moved": close.boxed(anchors[best], WHITE, "dashed").boxed(moved, YELLOW),
         "best": objectness[best[0]],
@@ -111,7 +111,8 @@ def warps(trace: Trace, followed: Lineage) -> Step:
         return Picture.of(square).boxed(inner, WHITE, "dashed")
 
     crops = {mode: crop(mode) for mode in get_args(WarpMode)}
-    return {"box": Picture.around(pixels, box).boxed(box, YELLOW), "crops": crops}
+    is_square = sizes(box).max() < 1.15 * sizes(box).min()
+    return {"box": Picture.around(pixels, box).boxed(box, YELLOW), "crops": crops, "is_square": is_square}
 
 
 def activations(arrays: Arrays) -> Step:
@@ -177,6 +178,7 @@ def scores(trace: Trace, followed: Lineage) -> Step:
         "count": len(best),
         "labels": list(dict.fromkeys(best.labels.tolist())),
         "rows": list(zip(labels, own[labels], heads.scores(own[labels], labels), strict=True)),
+        "background": max(1 - heads.scores(own, np.arange(len(own))).sum(), 0),  # has a meaning under a softmax
         "samples": [
             (place, Picture.of(sample), margins[order[place - 1], followed.label])
             for place, sample in zip(places, samples, strict=True)

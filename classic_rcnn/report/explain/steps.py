@@ -167,8 +167,9 @@ def best_proposals(trace: Trace, count: int) -> Detections:
 def scores(trace: Trace, followed: Lineage) -> Step:
     (boxes, _, margins), heads, pixels = trace.look.first, trace.detector.heads, trace.look.pixels
     best, own = best_proposals(trace, _SOME), margins[followed.proposal]
-    labels = np.argsort(-own, kind="stable")[:_FEW]
+    labels = np.argsort(-own, kind="stable")
     labels = labels[np.isfinite(own[labels])]  # a class that had no examples has no margin
+    own_scores = heads.scores(own[labels], labels)
     order = np.argsort(-margins[:, followed.label], kind="stable")
     places = np.unique(np.geomspace(1, len(order), 6).round().astype(int))
     samples = warp(pixels, boxes[order[places - 1]], mode="square-pad", size=160, context=0, mean=(243, 245, 249))
@@ -177,8 +178,8 @@ def scores(trace: Trace, followed: Lineage) -> Step:
         "picture": Picture.of(pixels).dimmed().boxed(best.boxes, lighter, "plain"),
         "count": len(best),
         "labels": list(dict.fromkeys(best.labels.tolist())),
-        "rows": list(zip(labels, own[labels], heads.scores(own[labels], labels), strict=True)),
-        "background": max(1 - heads.scores(own, np.arange(len(own))).sum(), 0),  # has a meaning under a softmax
+        "rows": list(zip(labels, own[labels], own_scores, strict=True))[:_FEW],
+        "background": max(1 - own_scores.sum(), 0),  # has a meaning under a softmax
         "samples": [
             (place, Picture.of(sample), margins[order[place - 1], followed.label])
             for place, sample in zip(places, samples, strict=True)

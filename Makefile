@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/rcnn demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

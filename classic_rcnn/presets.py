@@ -7,7 +7,6 @@ _SUCCESSOR = {
     "refinement": "head",
     "proposals.min_size": "auto",
     "roi.size": "auto",
-    "roi.balanced": "auto",
     "roi.head_rate": "auto",
     "roi.warm_up": "auto",
     "roi.max_gradient": "auto",
@@ -68,6 +67,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "roi.background_iou": 0.0,
         "rpn.smallest_anchor": "auto",
         "rpn.largest_anchor": "auto",
+        "rpn.rate": "auto",
         "finetune.foreground": 64,
         "finetune.background": 192,
         "nms.min_margin": -2.944,  # the log odds of 0.05

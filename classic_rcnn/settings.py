@@ -19,7 +19,7 @@ Layer = Literal["pool5", "fc6", "fc7"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 
 
-Number = TypeVar("Number", bool, int, float)
+Number = TypeVar("Number", int, float)
 
 
 def resolved(value: Number | Auto) -> Number:
@@ -64,8 +64,7 @@ class Roi(Settings, frozen=True):
     images: Size = 2  #: a batch
     background_iou: Fraction = 0.1  #: a box that overlaps no object so much is not trained on
     # Aids to a short schedule. The papers use none of them.
-    balanced: bool | Auto = False  #: draw foreground boxes evenly from the objects, so that small ones get their share
-    head_rate: Positive | Auto = 1.0  #: of the scores, the offsets and the RPN, in multiples of ``finetune.rate``
+    head_rate: Positive | Auto = 1.0  #: of the layers that start new, in multiples of ``finetune.rate``
     warm_up: Count | Auto = 0  #: iterations over which the rate climbs
     max_gradient: NonNegative | Auto = 0.0  #: a longer gradient is cut to this length; 0 for no limit
 
@@ -78,6 +77,7 @@ class Rpn(Settings, frozen=True):
     batch: Annotated[int, Meta(ge=2)] = 256  #: anchors an image
     nms_iou: Fraction = 0.7
     train_limit: Size = 2000  #: proposals an image in training; ``proposals.limit`` is for detection
+    rate: Positive | Auto = 1.0  #: in multiples of ``finetune.rate``
 
 
 class Features(Settings, frozen=True):

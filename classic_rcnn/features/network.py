@@ -31,6 +31,8 @@ class _Dense(nn.Linear):
 class Network(nn.Module):
     """A backbone, and the dense layers that read each box's pool5."""
 
+    dropout = 0.5
+
     def __init__(self, backbone: Backbone, pool5_width: int, layer: Layer) -> None:
         super().__init__()
         self.backbone, self.pool5_width = backbone, pool5_width
@@ -56,7 +58,7 @@ class Network(nn.Module):
     def top(self, rows: torch.Tensor) -> torch.Tensor:
         """pool5 rows to the last dense layer, after its ReLU. Dropout acts in training mode only."""
         for layer in self.dense.values():
-            rows = nn.functional.dropout(layer(rows).relu(), 0.5, self.training)
+            rows = nn.functional.dropout(layer(rows).relu(), self.dropout, self.training)
         return rows
 
     def load_pretrained(self, weights: Mapping[str, torch.Tensor]) -> list[str]:

@@ -52,10 +52,9 @@ class RoiStage(TuningStage):
         with seeded(recipe.seed):
             model = JointModel(network, *statistics, recipe)
         batches = partial(scene_batches, images=self.images, truths=truths, proposals=proposals, recipe=recipe)
-        roi = recipe.roi
-        return self.descend(
-            model, new, batches, resolved(roi.head_rate), resolved(roi.warm_up), resolved(roi.max_gradient)
-        )
+        rpn = {name: resolved(recipe.rpn.rate) for name, _ in model.named_modules() if name.startswith("network.rpn")}
+        aids = {"warm_up": resolved(recipe.roi.warm_up), "max_gradient": resolved(recipe.roi.max_gradient)}
+        return self.descend(model, new, batches, resolved(recipe.roi.head_rate), rpn, **aids)
 
     def extractor(self, result: Arrays | None) -> RoiExtractor:
         """From this stage's result; or, given none, from the pretrained network."""

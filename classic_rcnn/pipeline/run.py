@@ -14,7 +14,7 @@ from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import OUTPUT_MARK, write_file
+from classic_rcnn.files import OUTPUT_MARK, remove_partial_files, write_file
 from classic_rcnn.pipeline import run_folder
 from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.cluster_stages import stages_for
@@ -44,7 +44,7 @@ class Run:
         overwrite: bool = False,
     ) -> None:
         """Start a run, or go on with the one in ``folder``. Nothing is written until every check has passed."""
-        self.folder, self.splits = folder, splits
+        self.folder, self.splits, self._started = folder, splits, time.time()
         digests, cache = run_folder.digests_of(splits.train), str(machine.cache.folder)
         self.record = Record(
             run_folder.FORMAT, recipe.flat(), source, cache, machine.device_name, splits.train_name, digests
@@ -103,6 +103,8 @@ class Run:
             (self.folder / name).unlink(missing_ok=True)
         detector.save(self.folder / "model")
         self._note("model", 0)
+        for folder in (self.folder, self.folder / "model"):
+            remove_partial_files(folder, older_than=self._started)
         return detector
 
     def evaluate(self) -> dict[str, Any]:

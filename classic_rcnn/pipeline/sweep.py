@@ -100,7 +100,8 @@ class Sweep:
         if pending and stages:
             alone = " on this machine alone" * (self.machine.cluster is not None)
             say(
-                f"Variants to run: {pending}; finished earlier: {done}. Expect roughly {duration(forecast.seconds)}{alone}."
+                f"Variants to run: {pending}; finished earlier: {done}. "
+                f"Expect roughly {duration(forecast.seconds)}{alone}."
             )
             make_room(stages, forecast.bytes, f"They need about {file_size(forecast.bytes)}")
         elif done:

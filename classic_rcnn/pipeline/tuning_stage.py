@@ -1,9 +1,9 @@
 """What the stages that train a network share: pretrained weights, and SGD with checkpoints."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -68,23 +68,22 @@ class TuningStage:
         model: WindowClassifier | JointModel,
         new: list[str],
         batches: Callable[[range], Iterable[Iterable[object]]],
-        head_rate: float = NEW_LAYER_RATE,
-        warm_up: int = 0,
-        max_gradient: float = 0,
+        new_rate: float = NEW_LAYER_RATE,
+        rates: Mapping[str, float] | None = None,
+        **aids: Any,
     ) -> Arrays:
         """The fine-tuned weights, the layers on top and the losses. Goes on from a checkpoint if there is one.
 
-        ``new`` are the network's layers that its weights file lacked. ``head_rate`` is for what no file can hold.
+        The network's ``new`` layers, and the model's own, learn at ``new_rate`` times the rate. ``rates`` names other
+        layers' multiples, and ``aids`` are for :class:`Sgd`.
         """
         recipe, cache = self.recipe, self.machine.cache
         if new:
-            say(f"Not in the weights file, so starting new, at ten times the rate: {_plain(new)}.")
+            say(f"Not in the weights file, so starting new, at {new_rate:g} times the rate: {_plain(new)}.")
         model.to(self.machine.device).network.backbone.body.to(memory_format=torch.channels_last)
-        heads = (
-            name for name, _ in model.named_modules() if not name.startswith(("network.backbone", "network.dense"))
-        )
-        rates = dict.fromkeys(heads, head_rate) | {f"network.{name}": NEW_LAYER_RATE for name in new}
-        sgd = Sgd(model, rates, recipe.finetune, self.precision, recipe.seed, warm_up, max_gradient)
+        new_layers = [*dict(model.named_children()).keys() - {"network"}, *(f"network.{name}" for name in new)]
+        rates = {**dict.fromkeys(new_layers, new_rate), **(rates or {})}
+        sgd = Sgd(model, rates, recipe.finetune, self.precision, recipe.seed, **aids)
         cache.pinned.add(key := f"{self.key}{CHECKPOINT}")
         if (checkpoint := cache.read(key)) is not None:
             sgd.restore(checkpoint)

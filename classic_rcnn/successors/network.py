@@ -20,6 +20,8 @@ class RoiNetwork(Network):
         with torch.no_grad():
             channels = trunk(torch.zeros((1, 2 * STRIDE, 2 * STRIDE, 3), dtype=torch.uint8)).shape[1]
         super().__init__(trunk, channels * trunk.grid**2, layer)
+        if trunk.chain is None:  # a ResNet's dense layers are new and narrow, and learn sooner without it
+            self.dropout = 0.0
         self.pooling = recipe.roi.pooling
         self.rpn = ProposalNetwork(channels, recipe.rpn) if recipe.has_rpn else None
 

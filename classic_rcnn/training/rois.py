@@ -72,7 +72,7 @@ def sample_rois(boxes: np.ndarray, scene: Scene, recipe: Recipe) -> Targets:
     settings, images = recipe.finetune, recipe.roi.images
     labels = roi_labels(boxes, scene.truth, settings.positive_iou, recipe.roi.background_iou)
     total = -(-(settings.foreground + settings.background) // images)
-    return _sample(boxes, labels, scene, -(-settings.foreground // images), total, resolved(recipe.roi.balanced))
+    return _sample(boxes, labels, scene, -(-settings.foreground // images), total)
 
 
 def sample_anchors(anchors: np.ndarray, scene: Scene, recipe: Recipe) -> Targets:
@@ -82,21 +82,10 @@ def sample_anchors(anchors: np.ndarray, scene: Scene, recipe: Recipe) -> Targets
     return _sample(anchors, labels, scene, settings.batch // 2, settings.batch)
 
 
-def _sample(
-    boxes: np.ndarray, labels: np.ndarray, scene: Scene, most_foreground: int, total: int, balanced: bool = False
-) -> Targets:
+def _sample(boxes: np.ndarray, labels: np.ndarray, scene: Scene, most_foreground: int, total: int) -> Targets:
     """Without replacement. Background makes up what the foreground lacks."""
-    foreground = scene.rng.permutation(np.flatnonzero(labels >= 0))
-    owners = best_match(boxes[foreground], scene.truth.boxes)[0]
-    chosen = (_in_turns(owners) if balanced else np.arange(len(owners)))[:most_foreground]
-    background = scene.rng.permutation(np.flatnonzero(labels == BACKGROUND))[: total - len(chosen)]
-    rows = np.concatenate([foreground[chosen], background])
-    return Targets(rows, labels[rows] + 1, encode(boxes[foreground[chosen]], scene.truth.boxes[owners[chosen]]))
-
-
-def _in_turns(owners: np.ndarray) -> np.ndarray:
-    """An order in which every object gives one box before any gives another."""
-    grouped = np.argsort(owners, kind="stable")
-    turns = np.empty(len(owners), int)
-    turns[grouped] = np.arange(len(owners)) - np.searchsorted(owners[grouped], owners[grouped])
-    return np.argsort(turns, kind="stable")
+    foreground = scene.rng.permutation(np.flatnonzero(labels >= 0))[:most_foreground]
+    background = scene.rng.permutation(np.flatnonzero(labels == BACKGROUND))[: total - len(foreground)]
+    objects = scene.truth.boxes[best_match(boxes[foreground], scene.truth.boxes)[0]]
+    rows = np.concatenate([foreground, background])
+    return Targets(rows, labels[rows] + 1, encode(boxes[foreground], objects))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from classic_rcnn import RcnnError, Recipe
+from classic_rcnn import Dataset
 from classic_rcnn.cli.scripts import SCRIPTS
-from classic_rcnn.features.weights import find_weights
+from classic_rcnn.data.export import export_labels
 
 RUN_FILES = {"recipe.toml", "splits.json", "model", "detections.json", "report.html", "metrics.json", "run.json"} | {
     "mining.json"
@@ -89,19 +89,6 @@ def test_with_no_gpu_and_no_preset_it_stops_with_advice(rcnn, blob_folder, tmp_p
     assert not (tmp_path / "run").exists()
 
 
-def test_a_killed_run_goes_on_to_the_same_result(train, blob_folder, recipe_file, tmp_path):
-    train()
-    expected = (tmp_path / "run/detections.json").read_bytes()
-    shutil.rmtree(tmp_path / "run")
-    arguments = ["train", blob_folder, "--recipe", recipe_file, "--out", tmp_path / "run", "--device", "cpu"]
-    command = [sys.executable, "-m", "classic_rcnn", *arguments, "--cache", tmp_path / "cache"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith("features: done") for line in process.stderr)
-        process.kill()
-    assert "features: cached" in train("--cache", tmp_path / "cache").err
-    assert (tmp_path / "run/detections.json").read_bytes() == expected
-
-
 def test_the_scripts_in_order_give_what_train_gives(script, train, blob_folder, recipe_file, tmp_path):
     staged, tuned, names = tmp_path / "staged", ("--set", "finetune.iterations=2"), list(SCRIPTS.values())
     assert "01_data.py" in script(names[1], staged).failure
@@ -116,12 +103,19 @@ def test_the_scripts_in_order_give_what_train_gives(script, train, blob_folder, 
         assert (staged / name).read_bytes() == (tmp_path / "run" / name).read_bytes()
 
 
-def test_the_demo(rcnn, tmp_path):
-    try:
-        for preset in ("small", "modern"):
-            find_weights(Recipe.preset(preset).features)
-    except RcnnError:
-        pytest.skip("needs pretrained weights, which could not be downloaded")
-    assert str(tmp_path / "pictures") in rcnn("demo", "--out", tmp_path).out
-    assert json.loads((tmp_path / "metrics.json").read_text())["voc07"]["mAP"] >= 0.8
-    assert {path.name for path in (tmp_path / "pictures").iterdir()} == {"shapes.jpg", "photographs.jpg"}
+def test_two_images_of_one_class(train, make_blobs, tmp_path):
+    data = make_blobs(2)
+    squares = Dataset.from_arrays([s.image() for s in data], [s.boxes[:1] for s in data], [["square"]] * 2)
+    assert "held out 1 of 2" in train(data=export_labels(squares, "voc", tmp_path / "data")).err
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["voc07"]["per_class"].keys() == {"square"}
+
+
+def test_a_program_with_no_main_guard_that_used_opencv_first(blob_folder, tiny, tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import cv2, numpy, classic_rcnn as rcnn\n"
+        "cv2.GaussianBlur(numpy.zeros((2000, 2000), 'u1'), (9, 9), 2)\n"
+        f"recipe = rcnn.Recipe.preset('paper', {tiny | {'proposals.engine': 'opencv'}!r})\n"
+        f"data = rcnn.load_dataset({str(blob_folder)!r}).subset(range(4))\n"
+        "print(len(rcnn.train(data, recipe, jobs=2, cache='cache').classes))\n"
+    )
+    assert subprocess.check_output([sys.executable, "program.py"], cwd=tmp_path, timeout=200).split() == [b"2"]

@@ -15,7 +15,6 @@ OVERFIT = {
     "finetune.iterations": 70,
     "proposals.limit": 150,
     "roi.images": 1,
-    "roi.head_rate": 3,
     "rpn.train_limit": 30,
     "rpn.batch": 32,
 }

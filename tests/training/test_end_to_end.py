@@ -76,13 +76,6 @@ def test_an_image_gives_64_distinct_boxes_of_which_a_quarter_at_most_are_foregro
     assert sample_rois(boxes[:92], scene(objects), RECIPE).classes.tolist() == [2] * 3 + [0] * 61
 
 
-def test_balanced_sampling_gives_a_rare_object_its_turn():
-    objects = truth([[0, 0, 100, 100], [150, 150, 160, 160]], [0, 1])
-    boxes = objects.boxes.repeat([1000, 3], axis=0)
-    drawn = sample_rois(boxes, scene(objects), RECIPE.override({"roi.balanced": True}))
-    assert np.bincount(drawn.classes).tolist() == [0, 13, 3]
-
-
 def test_an_image_gives_256_anchors_of_which_half_at_most_are_positive():
     anchors = as_boxes([[0, 0, 100, 100], [100, 100, 200, 200]]).repeat(300, axis=0)
     assert np.bincount(sample_anchors(anchors, scene(truth([[0, 0, 100, 100]])), RECIPE).classes).tolist() == [128, 128]

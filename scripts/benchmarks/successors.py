@@ -1,0 +1,129 @@
+"""What sharing the convolutions saves, and faster-rcnn beside torchvision's FasterRCNN.
+
+The detectors are trained for one iteration: the time does not depend on the weights.
+"""
+
+import tempfile
+
+import numpy as np
+import torch
+from timing import alternate, compare, new_parser, print_machine
+from torchvision.models import resnet18
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
+
+import classic_rcnn as rcnn
+from classic_rcnn.features.network import seeded
+from classic_rcnn.stopwatch import Stopwatch
+from classic_rcnn.successors.network import RoiNetwork
+from classic_rcnn.training.end_to_end import JointModel, offset_statistics
+from classic_rcnn.training.matching import Truth
+from classic_rcnn.training.rois import scene_batches
+from classic_rcnn.training.sgd import Sgd
+from classic_rcnn.training.windows import Images
+
+PAPERS_SIZES = {"roi.size": 600, "rpn.smallest_anchor": 128, "rpn.largest_anchor": 512, "finetune.iterations": 1}
+
+
+def trained(preset: str, data: rcnn.Dataset, device: str, changes: dict) -> rcnn.Detector:
+    with tempfile.TemporaryDirectory() as cache:
+        recipe = rcnn.Recipe.preset(preset, PAPERS_SIZES | changes)
+        return rcnn.train(data.subset(range(2)), recipe, device=device, cache=cache)
+
+
+def network_time(data: rcnn.Dataset, weights: str, precision: str, device: str) -> None:
+    """Both have AlexNet and score the same boxes. The search and NMS are left out."""
+    same = {"features.backbone": "alexnet", "features.weights": weights, "features.precision": precision}
+    same |= {"proposals.engine": "native", "proposals.limit": 2000, "proposals.min_size": 20}
+    detectors = {name: trained(name, data, device, same) for name in ("paper", "fast-rcnn")}
+
+    def steps(detector: rcnn.Detector, image: np.ndarray) -> list[float]:
+        detector.detect(image, watch=(watch := Stopwatch()))
+        return [watch.seconds["convolutions"], watch.seconds["regions"]]
+
+    contenders = {name: lambda image, own=detector: steps(own, image) for name, detector in detectors.items()}
+    seconds = {
+        name: np.array(timing.results) for name, timing in alternate(contenders, [s.image() for s in data]).items()
+    }
+    print(f"\nAlexNet in {detectors['paper'].recipe.features.precision}: convolutions, and the work on each region")
+    for name, own in seconds.items():
+        print(f"  {name:<10} {own[:, 0].mean() * 1000:8.1f} ms {own[:, 1].mean() * 1000:8.1f} ms")
+    paper, fast = (own.sum(axis=1) for own in seconds.values())
+    low, high = np.percentile(paper / fast, [10, 90])
+    print(f"  fast-rcnn is {paper.sum() / fast.sum():.1f} times as fast ({low:.1f} to {high:.1f})")
+
+
+def torchvisions(classes: int, device: str) -> FasterRCNN:
+    """The same trunk, image size, anchors, dense layers and numbers of boxes, in torchvision's own fp32."""
+    trunk = torch.nn.Sequential(*list(resnet18(norm_layer=FrozenBatchNorm2d).children())[:-3])
+    trunk.out_channels = 256
+    trunk[:5].requires_grad_(False)
+    return FasterRCNN(
+        trunk,
+        classes + 1,
+        min_size=600,
+        max_size=1000,
+        rpn_anchor_generator=AnchorGenerator(),
+        rpn_pre_nms_top_n_train=12_000,
+        rpn_pre_nms_top_n_test=6000,
+        rpn_post_nms_top_n_test=300,
+        box_roi_pool=MultiScaleRoIAlign(["0"], 7, 2),
+        box_batch_size_per_image=128,
+    ).to(device)
+
+
+def beside_torchvision(data: rcnn.Dataset, device: str) -> None:
+    ours, peer = trained("faster-rcnn", data, device, {}), torchvisions(len(data.classes), device).eval()
+    pixels, recipe = [sample.image() for sample in data], ours.recipe
+
+    def tensor(image: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(image).to(device).permute(2, 0, 1) / 255
+
+    detect = torch.no_grad()(lambda image: peer([tensor(image)])[0]["boxes"].cpu())
+    compare("Faster R-CNN with ResNet-18: detection", {"torchvision": detect, "ours": ours.detect}, pixels, rounds=2)
+
+    truths = [Truth(s.boxes, s.labels, s.boxes[:0], s.labels[:0]) for s in data]
+    none = [truth.ignored for truth in truths]
+    network = RoiNetwork.from_arrays(ours.extractor.state()[1], recipe)
+    network.backbone.freeze([])
+    network.backbone.body.to(memory_format=torch.channels_last)
+    model = JointModel(network, *offset_statistics(none, truths, len(data.classes), 0.5), recipe).to(device)
+    sgd = Sgd(model, {}, recipe.finetune, recipe.features.precision, 0, max_gradient=recipe.roi.max_gradient)
+    images = Images(pixels.__getitem__, np.array([(s.width, s.height) for s in data]))
+    optimiser = torch.optim.SGD([p for p in peer.train().parameters() if p.requires_grad], lr=1e-6, momentum=0.9)
+
+    def our_step(iteration: int) -> None:
+        sgd.step(model.loss, *next(scene_batches(range(iteration, iteration + 1), images, truths, none, recipe)))
+
+    def peer_step(iteration: int) -> float:
+        pair = [(2 * iteration + n) % len(data) for n in range(2)]
+        targets = [
+            {
+                "boxes": torch.tensor(data[n].boxes, device=device),
+                "labels": torch.tensor(data[n].labels, device=device) + 1,
+            }
+            for n in pair
+        ]
+        loss = sum(peer([tensor(pixels[n]) for n in pair], targets).values())
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return loss.item()
+
+    compare("A step of training, on two images", {"torchvision": peer_step, "ours": our_step}, range(len(data) // 2))
+
+
+if __name__ == "__main__":
+    parser = new_parser(__doc__)
+    parser.add_argument("data", help="labelled images")
+    parser.add_argument("--images", type=int, default=8)
+    parser.add_argument("--weights", default="", help="AlexNet's, if not the published ones")
+    parser.add_argument("--precisions", nargs="*", default=["auto", "fp32"])
+    arguments = parser.parse_args()
+    print_machine()
+    dataset = rcnn.load_dataset(arguments.data).subset(range(arguments.images))
+    for name in arguments.precisions:
+        network_time(dataset, arguments.weights, name, arguments.device)
+    with seeded(0):
+        beside_torchvision(dataset, arguments.device)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from classic_rcnn.proposals.search import selective_search as selective_search
     from classic_rcnn.recipe import Recipe as Recipe
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # torch's threads wait for each other by spinning for milliseconds. When another program has one of the cores, that
 # makes training tens of times slower. A short spin costs nothing on an idle machine. OpenMP reads this as it loads.

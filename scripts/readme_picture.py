@@ -17,7 +17,7 @@ from skimage import data
 
 from classic_rcnn import Detector
 from classic_rcnn.files import atomic_path
-from classic_rcnn.report.explain import steps
+from classic_rcnn.report.explain.decision_steps import best_proposals
 from classic_rcnn.report.explain.pictures import YELLOW, Picture
 from classic_rcnn.report.explain.trace import Trace, follow
 
@@ -28,7 +28,7 @@ SCORED = 12  # boxes shown; the best of each class has its score
 
 
 def panels(trace: Trace) -> list[Picture]:
-    photograph, found, best = Picture.of(trace.image), trace.detections, steps.best_proposals(trace, SCORED)
+    photograph, found, best = Picture.of(trace.image), trace.detections, best_proposals(trace, SCORED)
     names = [f"{trace.detector.classes[n]} {score:.2f}" for n, score in zip(found.labels, found.scores, strict=True)]
     leaders = best.select(np.unique(best.labels, return_index=True)[1])
     scores = [f"{score:.2f}" for score in leaders.scores]

@@ -55,7 +55,7 @@ class HeadStages:
         return {"scales": np.array([scaling.feature_scale(layer) for layer in by_layer])}
 
     def svms(self, scale: float) -> Arrays:
-        """The SVMs; the same without each fold of the images, for calibration; the hardest negatives; and the course of the mining."""
+        """The SVMs; for calibration, the same without each fold; the hardest negatives; and the mining's course."""
         numbers, settings = range(len(self.patches)), self.recipe.svm
         chosen = self._chosen_positives()
         count = sum(len(which) for which, _ in chosen)

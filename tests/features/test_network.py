@@ -103,10 +103,9 @@ def test_auto_precision_follows_the_instructions(flags, alexnet, other, monkeypa
     ]
 
 
-def test_missing_layers_start_new_and_are_refused_without_finetuning(random_weights, capsys):
+def test_missing_layers_start_new_and_are_refused_without_finetuning(random_weights):
     weights, small = random_weights("alexnet"), Recipe().override({"warp.size": 67})
     assert pretrained_network(RegionNetwork, small, weights)[1] == ["dense.fc6", "dense.fc7"]
-    assert "fc6, fc7" in capsys.readouterr().err
     with pytest.raises(RcnnError, match="no weights for fc6, fc7"):
         pretrained_network(RegionNetwork, small.override({"finetune.iterations": 0}), weights)
     with pytest.raises(RcnnError, match="holds no layer of resnet18"):

@@ -43,9 +43,12 @@ def test_it_overfits_two_images_and_a_saved_model_finds_the_same(preset, device,
 
 
 @both
-def test_interrupted_training_goes_on_to_the_same_result(preset, make_blobs, tiny_successor, tmp_path, monkeypatch):
+def test_interrupted_training_goes_on_to_the_same_result(
+    preset, make_blobs, tiny_successor, tmp_path, monkeypatch, capsys
+):
     data, recipe = make_blobs(3), rcnn.Recipe.preset(preset, tiny_successor)
     unbroken, steps, step = rcnn.train(data, recipe, device="cpu", cache=tmp_path / "unbroken"), [], Sgd.step
+    assert "starting new, at 2 times the rate: fc6, fc7" in capsys.readouterr().err
 
     def interrupted(sgd, *batch):
         steps.append(len(sgd.losses))

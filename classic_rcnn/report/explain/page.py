@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from classic_rcnn.report.drawing import class_colour
-from classic_rcnn.report.explain import steps
+from classic_rcnn.report.explain import decision_steps, region_steps
 from classic_rcnn.report.explain.destination import MARK
 from classic_rcnn.report.explain.tensors import tensors_of
 from classic_rcnn.report.explain.trace import Trace
@@ -14,24 +14,24 @@ def write_explanation(path: Path, trace: Trace, *, title: str, model: str) -> No
     """``title`` names the image, and ``model`` the detector."""
     (arrays, shapes), followed = tensors_of(trace), trace.followed
     shown = {
-        "tiles": steps.tiles(trace),
-        "search": steps.search(trace),
-        "map": steps.feature_map(trace, arrays),
-        "rpn": steps.rpn(trace, arrays),
-        "result": steps.result(trace),
+        "tiles": region_steps.tiles(trace),
+        "search": region_steps.search(trace),
+        "map": region_steps.feature_map(trace, arrays),
+        "rpn": region_steps.rpn(trace, arrays),
+        "result": decision_steps.result(trace),
     }
     if followed is not None:
         shown |= {
-            "proposals": steps.proposals(trace, followed),
-            "warps": steps.warps(trace, followed),
-            "activations": steps.activations(arrays),
-            "pooling": steps.pooling(trace, followed, arrays),
-            "scores": steps.scores(trace, followed),
-            "rescoring": steps.rescoring(trace, followed),
-            "regression": steps.regression(trace, followed),
-            "suppression": steps.suppression(trace),
-            "voting": steps.voting(trace),
-            "snapping": steps.snapping(trace),
+            "proposals": region_steps.proposals(trace, followed),
+            "warps": region_steps.warps(trace, followed),
+            "activations": region_steps.activations(arrays),
+            "pooling": region_steps.pooling(trace, followed, arrays),
+            "scores": decision_steps.scores(trace, followed),
+            "rescoring": decision_steps.rescoring(trace, followed),
+            "regression": decision_steps.regression(trace, followed),
+            "suppression": decision_steps.suppression(trace),
+            "voting": decision_steps.voting(trace),
+            "snapping": decision_steps.snapping(trace),
         }
     write_page(
         path,

@@ -19,6 +19,7 @@ from classic_rcnn import Detector
 from classic_rcnn.files import atomic_path
 from classic_rcnn.report.explain.decision_steps import best_proposals
 from classic_rcnn.report.explain.pictures import YELLOW, Picture
+from classic_rcnn.report.explain.region_steps import proposals, search
 from classic_rcnn.report.explain.trace import Trace, follow
 
 PICTURE = Path(__file__).parents[1] / "docs" / "pictures" / "steps.jpg"
@@ -33,8 +34,8 @@ def panels(trace: Trace) -> list[Picture]:
     leaders = best.select(np.unique(best.labels, return_index=True)[1])
     scores = [f"{score:.2f}" for score in leaders.scores]
     return [
-        steps.search(trace)["moments"][0]["regions"],
-        steps.proposals(trace, trace.followed)["first"],
+        search(trace)["moments"][0]["regions"],
+        proposals(trace, trace.followed)["first"],
         photograph.dimmed().boxed(best.boxes, YELLOW, "plain").boxed(leaders.boxes, YELLOW, "bold", scores),
         photograph.boxed(found.boxes, YELLOW, "bold", names),
     ]

@@ -76,9 +76,17 @@ def _with_published(study: Study, figures: Sequence[float | None]) -> Study:
     return replace(study, variants=variants)
 
 
-def _require(met: object, need: str) -> None:
+def suits(name: str, recipe: Recipe) -> bool:
+    try:
+        named(name, recipe)
+    except RcnnError:
+        return False
+    return True
+
+
+def _require(met: object, need: str, example: str = "the preset small or paper") -> None:
     if not met:
-        raise RcnnError(f"this study needs a recipe {need}; the presets small and paper suit every study")
+        raise RcnnError(f"this study needs a recipe {need}, such as {example}")
 
 
 def _svm_iou(recipe: Recipe) -> Study:
@@ -126,7 +134,11 @@ def _warp(recipe: Recipe) -> Study:
 
 
 def _layers(recipe: Recipe) -> Study:
-    _require(recipe.features.method == "warp" and recipe.finetune.iterations, "that warps boxes and fine-tunes")
+    _require(
+        recipe.features.method == "warp" and recipe.finetune.iterations, "that warps boxes and fine-tunes", "paper"
+    )
+    has_dense = any(name in recipe.features.backbone for name in ("alexnet", "vgg"))
+    _require(has_dense, "whose backbone has pretrained dense layers", "paper, or paper with features.backbone=vgg16")
     variants = [
         Variant(
             f"{'fine-tuned' if iterations else 'pretrained'} {layer}",
@@ -145,7 +157,8 @@ def _classifier(recipe: Recipe) -> Study:
     _require(recipe.finetune.iterations and recipe.features.layer == "fc7", "that fine-tunes, and reads fc7")
     question = "Why train SVMs, when fine-tuning leaves a classifier?"
     finding = "Without box regression, SVMs reach 54.2 and the softmax 50.9 (appendix B)."
-    return _with_published(_one_key("classifier", ("svm", "softmax"), "svm", question, finding), (0.542, 0.509))
+    variants = [Variant(name, {"classifier": name, "refinement": "none"}) for name in ("svm", "softmax")]
+    return _with_published(Study("", variants, 0, question, finding), (0.542, 0.509))
 
 
 def _refinement(recipe: Recipe) -> Study:

@@ -1,6 +1,7 @@
 """The options that several commands share, and the recipe that they add up to."""
 
 import shlex
+from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 
 # The paper preset on one core with bf16 and VNNI instructions. With AVX2 alone, allow twice as long.
 _CORE_SECONDS_AN_ITERATION, _CORE_SECONDS_AN_IMAGE = 2.0, 5.0
+_ON_A_CPU = {
+    "modern": "the best detector, in minutes",
+    "small": "every stage of the paper, on a small network",
+    "paper": "the 2014 method, however long it takes",
+}
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of labelled images, or an annotation file.")]
 Format = Annotated[
@@ -61,8 +67,10 @@ def recipe_from(preset: str | None, file: Path | None, changes: list[str] | None
     return Recipe.preset(preset or "paper", overrides)
 
 
-def require_gpu(recipe: "Recipe", splits: "Splits", machine: "Machine", arguments: list[str]) -> None:
-    """For a command that named no preset: on a CPU, stop, and print it again with each preset."""
+def require_gpu(
+    recipe: "Recipe", splits: "Splits", machine: "Machine", arguments: list[str], presets: Container[str] = PRESETS
+) -> None:
+    """For a command that named no preset: on a CPU, stop, and print it again with the ``presets`` that suit it."""
     from classic_rcnn.features.hardware import runs_well
     from classic_rcnn.units import duration
 
@@ -73,9 +81,7 @@ def require_gpu(recipe: "Recipe", splits: "Splits", machine: "Machine", argument
     work += (len(splits.train) + len(splits.test)) * _CORE_SECONDS_AN_IMAGE
     seconds = work * (1 if runs_well("bf16", machine.device) else 2) / machine.jobs
     command = f"  rcnn {shlex.join(arguments)} --preset"
+    offers = "".join(f"\n{command} {name:<8} # {use}" for name, use in _ON_A_CPU.items() if name in presets)
     raise RcnnError(
-        f"with no GPU, the default preset, paper, would take roughly {duration(seconds)} here. Name a preset:\n"
-        f"{command} modern   # the best detector, in minutes\n"
-        f"{command} small    # every stage of the paper, on a small network\n"
-        f"{command} paper    # the 2014 method, however long it takes"
+        f"with no GPU, the default preset, paper, would take roughly {duration(seconds)} here. Name a preset:{offers}"
     )

@@ -7,6 +7,7 @@ from typer import Option
 
 from classic_rcnn.cli import options
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.presets import PRESETS
 
 if TYPE_CHECKING:
     from classic_rcnn.recipe import Recipe
@@ -48,7 +49,7 @@ def ablate(
     from classic_rcnn.cli.output import print_ablation
     from classic_rcnn.pipeline.machine import Machine
     from classic_rcnn.pipeline.source import Source
-    from classic_rcnn.studies import ON_THE_TEST_SPLIT
+    from classic_rcnn.studies import ON_THE_TEST_SPLIT, suits
 
     recipe = options.recipe_from(preset, recipe_file, changes, weights)
     chosen = _study_from(study, vary, recipe)
@@ -57,7 +58,8 @@ def ablate(
         splits = source.splits(spare_test=study not in ON_THE_TEST_SPLIT, subset=subset)
         if preset is None and recipe_file is None:
             which = ["--study", study] if study else [word for text in vary or [] for word in ("--vary", text)]
-            options.require_gpu(recipe, splits, machine, ["ablate", str(data), "--out", str(out), *which])
+            suited = [name for name in PRESETS if study is None or suits(study, recipe.preset(name))]
+            options.require_gpu(recipe, splits, machine, ["ablate", str(data), "--out", str(out), *which], suited)
 
         from classic_rcnn.pipeline.sweep import Sweep
 
@@ -106,7 +108,6 @@ def compare(
     from classic_rcnn.pipeline.comparison import compare_presets
     from classic_rcnn.pipeline.machine import Machine
     from classic_rcnn.pipeline.source import Source
-    from classic_rcnn.presets import PRESETS
 
     with Machine(device, jobs, cache, scheduler) as machine:
         names = [name.strip() for name in (presets or "").split(",") if name.strip()]

@@ -20,6 +20,7 @@ class Splits:
     train_name: str
     test_name: str
     notes: list[str]
+    subset: int | None = None  #: the cap on each side's images, where one cut them
 
     @property
     def summary(self) -> str:

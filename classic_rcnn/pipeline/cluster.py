@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -62,14 +62,14 @@ class Cluster:
         """How many tasks can run at once."""
         return max(len(self.client.nthreads()), 1)
 
-    def run(self, task: Callable[..., str | None], calls: Sequence[tuple[Any, ...]], name: str) -> list[str | None]:
+    def run(self, task: Callable[..., str | None], calls: Sequence[tuple[Any, ...]], name: str) -> Iterator[str | None]:
         """Call ``task`` on the workers. It gives None, or a message if it failed; and so does a call that is lost.
 
         Dask hands a dead worker's calls to the others, and waits for a new worker if there are none.
         """
         backend = _Backend(client=self.client)
         parallel = joblib.Parallel(-1, backend=backend, batch_size=1, pre_dispatch="all", return_as="generator")
-        return list(track(parallel(joblib.delayed(task)(*call) for call in calls), len(calls), f"{name} (cluster)"))
+        return track(parallel(joblib.delayed(task)(*call) for call in calls), len(calls), f"{name} (cluster)")
 
 
 class _Backend(DaskDistributedBackend):

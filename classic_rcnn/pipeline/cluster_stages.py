@@ -50,8 +50,10 @@ class ClusterStages(Stages):
 
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         # A model that was read from its run folder may have no network in the cache for the workers to load.
-        if self.has_room_for(data) and (not self.network.key or self.network.name in self.seconds):
+        if self.has_room_for(data) and (not self.network.key or self.machine.cache.has(self.network.key)):
             self.spread("detection", data)
+        elif "proposals" in self.keys:
+            self.spread("proposals", data)
         return super().detect(detector, data)
 
     def spread(self, stage: str, data: Dataset) -> None:
@@ -69,19 +71,16 @@ class ClusterStages(Stages):
                 raise RcnnError(f"on the cluster: {failures[0]}")
 
 
-def run_trials(variants: Sequence[Stages], test: Dataset) -> list[Trial | str | None]:
+def run_trials(variants: Sequence[Stages], test: Dataset) -> Iterator[Trial | str | None]:
     """Train and test each variant on a worker. Each gives a trial; a message; or None if the cache lost it."""
     machine = variants[0].machine
     assert machine.cluster is not None
     with ExitStack() as stack:
         jobs = [stack.enter_context(_posted(stages, test)) for stages in variants]
         calls = [(str(machine.cache.folder), job, "trial", 0, 0) for job in jobs]
-        failures = machine.cluster.run(_perform, calls, "variants")
-        results = (machine.cache.read(f"{job}-trial") for job in jobs)
-        return [
-            failure or (None if arrays is None else Trial.from_arrays(arrays))
-            for failure, arrays in zip(failures, results, strict=True)
-        ]
+        for job, failure in zip(jobs, machine.cluster.run(_perform, calls, "variants"), strict=True):
+            arrays = machine.cache.read(f"{job}-trial")
+            yield failure or (None if arrays is None else Trial.from_arrays(arrays))
 
 
 @contextmanager
@@ -127,6 +126,7 @@ def _opened(folder: str, key: str) -> tuple[Job, Stages, list[Patch]]:
     job = Job.from_arrays(arrays)
     machine = Machine(job.terms.device, 1, folder)
     machine.cache.limit = job.terms.cache_limit
+    machine.cache.pinned.add(key)  # for the workers that join later
     stages = Stages(job.train, Recipe().override(job.terms.recipe), machine)
     if stages.keys != job.terms.keys:
         raise RcnnError(

@@ -13,6 +13,7 @@ from classic_rcnn.detector import Detector
 from classic_rcnn.errors import message_of
 from classic_rcnn.evaluation.recall import recall_curve
 from classic_rcnn.evaluation.results import read_results
+from classic_rcnn.pipeline.cache import fingerprint
 from classic_rcnn.pipeline.machine import Machine, MachineOptions
 from classic_rcnn.pipeline.memory import advising_on_memory
 from classic_rcnn.pipeline.patches import patches_of
@@ -36,7 +37,8 @@ def compare_presets(
     folder: Path, source: Source, splits: Splits, recipes: Mapping[str, Recipe], machine: Machine, overwrite: bool
 ) -> Comparison:
     """Train each preset in ``folder/NAME``, or take the run that is there. One that fails does not stop the rest."""
-    claim_results(folder, "comparison", [], splits, overwrite)
+    asked = [fingerprint(name, recipe.changes()) for name, recipe in recipes.items()]
+    claim_results(folder, "comparison", asked, splits, overwrite)
     comparison = Comparison(splits, _spread(splits.test, _SHOWN_IMAGES), machine.description)
     for name, recipe in recipes.items():
         say(f"\n{name}")

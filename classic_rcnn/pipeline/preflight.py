@@ -15,7 +15,17 @@ _BASE_MEMORY = 1e9  # torch, a network and an image's features
 
 def check_before_starting(stages: Stages, test_images: int = 0) -> None:
     """Raise what can be known before slow work, and say what the run will need."""
-    data, recipe, machine, cache = stages.data, stages.recipe, stages.machine, stages.machine.cache
+    say_the_plan(stages)
+    cache = stages.machine.cache
+    if "svms" in stages.keys and not cache.has(stages.keys["svms"]):
+        _check_memory(stages.recipe.svm.memory_gb)
+    if not cache.has(stages.keys.get("features") or stages.keys["finetuning"]):
+        needed = feature_bytes(stages, test_images)
+        make_room(stages, needed, f"Features need about {file_size(needed)}")
+
+
+def say_the_plan(stages: Stages) -> None:
+    data, recipe, machine = stages.data, stages.recipe, stages.machine
     labels = np.concatenate([patch.truth.labels for patch in stages.patches])
     if missing := [name for label, name in enumerate(data.classes) if label not in labels]:
         say(f"Classes with no training boxes, which will never be detected: {listed(missing)}.")
@@ -24,11 +34,6 @@ def check_before_starting(stages: Stages, test_images: int = 0) -> None:
     if len(stages.patches) > len(data):
         say(f"The objects are small, so the images are cut into {len(stages.patches) - len(data):,} tiles.")
     say(f"Computing on {machine.device} in {recipe.features.precision}, {machine.jobs} images at a time.")
-    if "svms" in stages.keys and not cache.has(stages.keys["svms"]):
-        _check_memory(recipe.svm.memory_gb)
-    if not cache.has(stages.keys.get("features") or stages.keys["finetuning"]):
-        needed = feature_bytes(stages, test_images)
-        make_room(stages, needed, f"Features need about {file_size(needed)}")
 
 
 def feature_bytes(stages: Stages, test_images: int) -> float:

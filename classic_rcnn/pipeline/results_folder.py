@@ -13,21 +13,24 @@ from classic_rcnn.pipeline.run_folder import OVERWRITE_ADVICE, digests_of, holds
 class _Record(msgspec.Struct):
     recipes: list[str]  #: a fingerprint of each row's
     splits: tuple[str, str]
+    subset: int | None
     train_digests: list[str]
 
 
 def claim_results(folder: Path, kind: str, recipes: list[str], splits: Splits, overwrite: bool) -> None:
     """Take an empty folder, or one whose table the new one will hold whole. ``kind`` names its record."""
     path = folder / f"{kind}.json"
-    new = _Record(recipes, (splits.train_name, splits.test_name), digests_of(splits.train))
+    new = _Record(recipes, (splits.train_name, splits.test_name), splits.subset, digests_of(splits.train))
     is_users = holds_files(folder) and not (folder / OUTPUT_MARK).exists()
     if holds_files(folder) and not overwrite:
         try:
             old = msgspec.json.decode(path.read_bytes(), type=_Record)
         except (FileNotFoundError, msgspec.DecodeError):
             raise RcnnError(f"{folder}: holds files that are not a {kind}'s; {OVERWRITE_ADVICE}") from None
-        same_data = old.splits == new.splits and not set(old.train_digests).isdisjoint(new.train_digests)
-        if (folder / "results.csv").exists() and not (same_data and set(old.recipes) <= set(recipes)):
+        same_splits = (old.splits, old.subset) == (new.splits, new.subset)
+        same_data = same_splits and not set(old.train_digests).isdisjoint(new.train_digests)
+        has_results = any(folder.glob("*/model")) or any(folder.glob("variants/*/metrics.json"))
+        if has_results and not (same_data and set(old.recipes) <= set(recipes)):
             raise RcnnError(f"{folder}: holds a {kind} of other recipes or images; {OVERWRITE_ADVICE}")
     if not is_users:
         write_file(folder / OUTPUT_MARK, "")

@@ -51,7 +51,7 @@ class Source(msgspec.Struct, frozen=True):
         if subset is not None and subset < max(len(splits.train), len(splits.test)):
             note = f"A subset: at most {subset:,} images on each side, chosen by their content."
             train, test = _some(splits.train, subset), _some(splits.test, subset)
-            splits = replace(splits, train=train, test=test, notes=[*splits.notes, note])
+            splits = replace(splits, train=train, test=test, notes=[*splits.notes, note], subset=subset)
         for note in splits.notes:
             say(note)
         say(

@@ -78,7 +78,8 @@ class Stages:
             add("regression", self._regression, recipe.regression)
         if recipe.classifier == "svm":
             judged = [(sample.boxes, sample.difficult) for sample in data]
-            add("calibration", self._calibration, self.keys["svms"], self.keys.get("regression"), recipe.nms, judged)
+            regressors = self.keys.get("finetuning" if recipe.refinement == "head" else "regression")
+            add("calibration", self._calibration, self.keys["svms"], regressors, recipe.nms, judged)
 
     @property
     def model_key(self) -> str:
@@ -122,7 +123,8 @@ class Stages:
         if (arrays := self.cached(stage)) is None:
             with peak_memory() as peak, advising_on_memory(stage):
                 arrays = self.compute(stage)
-            cost = {"seconds": np.array(time.perf_counter() - started), "memory": np.array(peak.bytes)}
+            seconds = time.perf_counter() - started + float(arrays.get("earlier_seconds", 0))  # before a checkpoint
+            cost = {"seconds": np.array(seconds), "memory": np.array(peak.bytes)}
             cache.write(key, arrays := arrays | cost | {"made_with": self._network_digest})
             cache.remove(key + CHECKPOINT)
             say(f"{stage}: done in {duration(float(arrays['seconds']))}")

@@ -19,7 +19,7 @@ from classic_rcnn.pipeline.cluster_stages import ClusterStages, run_trials, stag
 from classic_rcnn.pipeline.estimate import Forecast
 from classic_rcnn.pipeline.machine import Machine
 from classic_rcnn.pipeline.memory import advising_on_memory
-from classic_rcnn.pipeline.preflight import make_room
+from classic_rcnn.pipeline.preflight import make_room, say_the_plan
 from classic_rcnn.pipeline.progress import say
 from classic_rcnn.pipeline.results_folder import claim_results
 from classic_rcnn.pipeline.run_folder import write_json
@@ -98,6 +98,7 @@ class Sweep:
                     forecast.add(stages)
         pending, done = (sum(getattr(row, state) for row in self.ablation.rows) for state in ("is_pending", "is_done"))
         if pending and stages:
+            say_the_plan(stages)
             alone = " on this machine alone" * (self.machine.cluster is not None)
             say(
                 f"Variants to run: {pending}; finished earlier: {done}. "
@@ -138,6 +139,7 @@ class Sweep:
                         raise RcnnError(trial)
                     if trial is not None:
                         self._keep(entry, trial)
+                self.ablation.write_table(self.folder / "results.csv")
 
     def _keep(self, entry: _Entry, trial: Trial) -> None:
         """``metrics.json`` is written last: it marks the row as finished."""

@@ -85,8 +85,10 @@ class TuningStage:
         rates = {**dict.fromkeys(new_layers, new_rate), **(rates or {})}
         sgd = Sgd(model, rates, recipe.finetune, self.precision, recipe.seed, **aids)
         cache.pinned.add(key := f"{self.key}{CHECKPOINT}")
+        earlier, started = 0.0, time.monotonic()
         if (checkpoint := cache.read(key)) is not None:
             sgd.restore(checkpoint)
+            earlier = float(checkpoint.get("seconds", 0))
             say(f"Fine-tuning goes on from iteration {len(sgd.losses):,}.")
 
         iterations = range(len(sgd.losses), resolved(recipe.finetune.iterations))
@@ -94,14 +96,15 @@ class TuningStage:
         for batch in track(batches(iterations), len(iterations), self.name):
             sgd.step(model.loss, *batch)
             if (now := time.monotonic()) > due and _is_finite(model):
-                cache.write(key, sgd.checkpoint())
+                cache.write(key, sgd.checkpoint() | {"seconds": np.array(earlier + now - started)})
                 due = time.monotonic() + max(CHECKPOINT_EVERY, 50 * (time.monotonic() - now))
         if not _is_finite(model):
             raise RcnnError("fine-tuning left weights that are not finite; lower finetune.rate")
         weights = float_arrays(model.network, "network")
         # Another thread count, or a GPU, would not give these very weights again: later stages note their digest.
         digest = np.frombuffer(digest_of_arrays(weights).encode(), np.uint8)
-        return weights | model.heads() | {"losses": np.array(sgd.losses), "network_digest": digest}
+        record = {"losses": np.array(sgd.losses), "network_digest": digest, "earlier_seconds": np.array(earlier)}
+        return weights | model.heads() | record
 
 
 def _plain(layers: list[str]) -> str:

@@ -46,6 +46,7 @@ def test_shared_stages_run_once_and_a_row_equals_a_single_run(ablate, table, rcn
     done = re.findall(r"(\w+): done", outcome.err)
     assert [done.count(stage) for stage in ("proposals", "features", "regression", "svms")] == [1, 1, 1, 2]
     assert re.search(r"Expect roughly .*\nThey need about", outcome.err.partition("Variant 1")[0])
+    assert "Computing on cpu" in outcome.err
     rows = table()
     assert [row["variant"] for row in rows] == ["0, ridge", "0, canny", "0.3, ridge", "0.3, canny"]
     assert (rows[2]["verdict"], rows[2]["difference"]) == ("baseline", "0.0")
@@ -84,6 +85,11 @@ def test_every_study_runs_from_its_script(study, script, table, blob_folder, rec
     assert all(float(row["difference_low"]) <= float(row["difference_high"]) for row in rows)
 
 
+def test_with_no_preset_only_those_that_suit_the_study_are_offered(rcnn, blob_folder, tmp_path):
+    failure = rcnn("ablate", blob_folder, "--study", "warp", "--out", tmp_path, "--device", "cpu").failure
+    assert re.findall(r"--preset (\w+)", failure) == ["small", "paper"]
+
+
 def test_the_studies_carry_the_papers_figures():
     layers, svm = named("layers", Recipe()), named("svm-iou", Recipe())
     assert [variant.published for variant in layers.variants] == [0.442, 0.462, 0.447, 0.473, 0.531, 0.542, 0.585]
@@ -114,7 +120,9 @@ def test_a_failed_variant_spares_the_rest_and_finished_rows_outlive_the_cache(ab
 
 
 def test_another_sweep_and_a_users_files_are_not_written_over(ablate, table, tmp_path):
+    assert "1 of 1 failed" in ablate("--vary", "features.layer=fc7").failure  # which leaves nothing to lose
     ablate("--vary", "nms.iou=0.1,0.2")
+    assert "--overwrite" in ablate("--vary", "nms.iou=0.1,0.2", "--subset", 3).failure
     assert "--overwrite" in ablate("--vary", "nms.iou=0.1,0.5").failure
     assert ablate("--vary", "nms.iou=0.1,0.2,0.5").failure is None
     assert len(table()) == 3
@@ -128,6 +136,7 @@ def test_another_sweep_and_a_users_files_are_not_written_over(ablate, table, tmp
         ([], "either --study"),
         (["--study", "svm"], "choose from svm-iou"),
         (["--study", "classifier"], "needs a recipe that fine-tunes"),
+        (["--study", "layers", "--set", "finetune.iterations=1", "--set", "features.backbone=resnet18"], "dense"),
         (["--vary", "nms.iou"], "KEY=A,B,C"),
         (["--vary", "nms.iuo=0.1"], "did you mean nms.iou"),
         (["--vary", "nms.iou=0.1,30"], "cannot be '30'"),

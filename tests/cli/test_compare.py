@@ -29,6 +29,8 @@ def test_presets_side_by_side_on_one_backbone(rcnn, blob_folder, settings, table
     outcome = rcnn(*command, "small,fast-rcnn,faster-rcnn")
     assert len(re.findall("finetuning: done", outcome.err)) == 2
     rows = table()
+    assert "--overwrite" in rcnn(*command, "small").failure
+    assert "--overwrite" in rcnn(*command, "small,fast-rcnn,faster-rcnn", "--subset", 3).failure
     for name, row in rows.items():
         metrics = json.loads((tmp_path / name / "metrics.json").read_text())
         assert (float(row["voc07_mAP"]), float(row["coco_AP"])) == (metrics["voc07"]["mAP"], metrics["coco"]["AP"])

@@ -48,6 +48,11 @@ def test_punctuation_may_be_a_class(files):
     assert read_collection(files.root).classes == ["#", ",", '"', "a;"]
 
 
+def test_a_comment_between_two_classes_is_no_gap(files):
+    two_images(files, "cat\ndog\n# wild ones\nfox")
+    assert read_collection(files.root).classes == ["cat", "dog", "fox"]
+
+
 def test_a_title_does_not_renumber_the_classes(files):
     two_images(files, "My classes\n\ncat\ndog")
     with pytest.raises(RcnnError, match=r"classes\.txt: a gap above line 3"):

@@ -10,12 +10,13 @@ from classic_rcnn.data.records import Annotations
 from classic_rcnn.errors import RcnnError
 
 # A lone #, " or , is a name: data sets of characters have such classes.
-_NO_ENTRY = re.compile(r'|""|#\s.*|sep=.?|```\w*')
+_COMMENT = re.compile(r"#\s.*")
+_NO_ENTRY = re.compile(rf'|""|{_COMMENT.pattern}|sep=.?|```\w*')
 
 
 def read_split_list(path: Path, folder: Folder, found: Annotations) -> list[str]:
     """The images that a list names."""
-    names = [name for name in _entries(path).values() if name.strip(",;")]
+    names = [name for name in _entries(_lines(path)).values() if name.strip(",;")]
     if not names:
         found.fault("empty split lists", folder.name_of(path))
     return names
@@ -23,8 +24,9 @@ def read_split_list(path: Path, folder: Folder, found: Annotations) -> list[str]
 
 def read_class_list(path: Path) -> list[str]:
     """The classes in their order. One stray line would rename every class below it, so a gap is refused."""
-    entries = _entries(path)
-    steps = {line: line - above for above, line in pairwise(entries)}
+    lines = _lines(path)
+    entries = _entries(lines)
+    steps = {line: sum(not _COMMENT.fullmatch(text) for text in lines[above:line]) for above, line in pairwise(entries)}
     if len(set(steps.values())) > 1:  # an evenly spaced list is sound
         raise RcnnError(
             f"{path}: a gap above line {max(steps, key=steps.__getitem__)} leaves the classes' numbers in doubt; "
@@ -33,10 +35,13 @@ def read_class_list(path: Path) -> list[str]:
     return list(entries.values())
 
 
-def _entries(path: Path) -> dict[int, str]:
+def _lines(path: Path) -> list[str]:
+    return [line.strip() for line in parsing.read_lines(path)]
+
+
+def _entries(lines: list[str]) -> dict[int, str]:
     """The names by line, without comments, quotes, or a separator that ends every line."""
-    lines = enumerate(map(str.strip, parsing.read_lines(path)), start=1)
-    entries = {number: line for number, line in lines if not _NO_ENTRY.fullmatch(line)}
+    entries = {number: line for number, line in enumerate(lines, start=1) if not _NO_ENTRY.fullmatch(line)}
     if all(line.endswith((",", ";")) for line in entries.values()):
         entries = {number: name for number, line in entries.items() if (name := line.rstrip(",; "))}
     return {number: _unquoted(line) for number, line in entries.items()}

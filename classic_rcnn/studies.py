@@ -134,11 +134,12 @@ def _warp(recipe: Recipe) -> Study:
 
 
 def _layers(recipe: Recipe) -> Study:
-    _require(
-        recipe.features.method == "warp" and recipe.finetune.iterations, "that warps boxes and fine-tunes", "paper"
-    )
     has_dense = any(name in recipe.features.backbone for name in ("alexnet", "vgg"))
-    _require(has_dense, "whose backbone has pretrained dense layers", "paper, or paper with features.backbone=vgg16")
+    _require(
+        recipe.features.method == "warp" and recipe.finetune.iterations and has_dense,
+        "that warps boxes, and fine-tunes a backbone with pretrained dense layers",
+        "the preset paper, with alexnet or vgg16",
+    )
     variants = [
         Variant(
             f"{'fine-tuned' if iterations else 'pretrained'} {layer}",

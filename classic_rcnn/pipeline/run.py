@@ -123,19 +123,21 @@ class Run:
         say(f"evaluation: done in {duration(seconds)}")
         write_results(self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found)
         write_json(self.folder / "metrics.json", metrics)
-        from classic_rcnn.pipeline.run_report import write_run_report
+        from classic_rcnn.report.page import write_report
 
         times = {name: done.seconds for name, done in self.record.stages.items() if done.seconds}
-        write_run_report(
+        write_report(
             self.folder / "report.html",
-            splits=self.splits,
-            detector=detector,
+            title=self.folder.resolve().name,
+            data=test,
+            recipe=detector.recipe,
             proposals=self.stages.proposals(detector, test),
             found=found,
             metrics=metrics,
             losses=self._curve("finetuning"),
             mining=self._curve("svms"),
             seconds=times | {"evaluation": seconds},
+            notes=[self.splits.summary, *self.splits.notes],
         )
         self._note("evaluation", seconds, peak.bytes)
         return metrics

@@ -61,6 +61,7 @@ def write_report(
 
     ``proposals`` and ``found`` have an entry for each image of ``data``. ``metrics`` is their document from
     ``compute_metrics``, whose own notes follow ``notes``. ``recipe`` is a detector's, with nothing at ``auto``.
+    ``mining`` is :attr:`Miner.history`.
     """
     min_score, curves = metrics["at_threshold"]["min_score"], pr_curves(data, found)
     mistakes = find_mistakes(data, found, proposals, min_score=min_score, nms_iou=resolved(recipe.nms.iou))

@@ -60,9 +60,18 @@ def test_interrupted_training_goes_on_to_the_same_result(
     monkeypatch.setattr(tuning_stage, "CHECKPOINT_EVERY", 0)
     with pytest.raises(KeyboardInterrupt):
         rcnn.train(data, recipe, device="cpu", cache=tmp_path)
-    resumed = rcnn.train(data, recipe, device="cpu", cache=tmp_path, jobs=1)
+    resumed = Stages(data, recipe, Machine("cpu", 1, tmp_path))
+    cache, key = resumed.machine.cache, resumed.keys["finetuning"] + tuning_stage.CHECKPOINT
+    cache.write(key, (checkpoint := cache.read(key)) | {"seconds": checkpoint["seconds"] + 3600})
+    assert same(resumed.detector().detect(data[0].image(), 0), unbroken.detect(data[0].image(), 0))
     assert steps == [0, 1, 1, 2, 3]
-    assert same(resumed.detect(data[0].image(), 0), unbroken.detect(data[0].image(), 0))
+    assert resumed.seconds["finetuning"] > 3600  # the time before the checkpoint counts
+
+
+def test_scores_are_calibrated_on_the_boxes_that_the_head_moved(make_blobs, tiny_successor):
+    recipe = rcnn.Recipe.preset("fast-rcnn", tiny_successor | {"classifier": "svm"})
+    runs = (Stages(make_blobs(2), recipe.override({"refinement": name}), Machine("cpu")) for name in ("head", "none"))
+    assert len({run.keys["calibration"] for run in runs}) == 2
 
 
 @pytest.mark.parametrize(

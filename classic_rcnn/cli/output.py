@@ -77,9 +77,10 @@ def print_ablation(ablation: "Ablation") -> None:
 def print_comparison(comparison: "Comparison") -> None:
     rows = [
         [
-            *(name, own.backbone, percent(own.metrics["voc07"]["mAP"]), percent(own.metrics["coco"]["AP"])),
+            *(name, percent(own.metrics["voc07"]["mAP"]), percent(own.metrics["coco"]["AP"])),
             *(duration(own.train_seconds), duration(own.seconds_an_image), file_size(own.peak_memory)),
         ]
         for name, own in comparison.contenders.items()
     ]
-    print_table(["Preset", "Backbone", "VOC07 mAP %", "COCO AP %", "Training", "An image", "Memory"], rows)
+    print_table(["Preset", "VOC07 mAP %", "COCO AP %", "Training", "An image", "Memory"], rows)
+    print_table(["Preset", "Backbone"], [(name, own.backbone) for name, own in comparison.contenders.items()])

@@ -49,6 +49,8 @@ def main() -> None:
 def look(detector: Detector, patch: Patch, machine: Machine) -> tuple[dict, tuple[int, int]]:
     """A patch's candidates, by each way of holding its features; and its bytes and boxes."""
     extractor, image = detector.extractor, patch.image()
+    if detector.recipe.has_rpn:
+        return {"as cached": detector.candidates(detector.regions(image), patch.view)}, (0, 0)
     boxes, ways = proposals_of(patch, detector.recipe, machine.cache), {}
     if extractor.per_box and detector.recipe.features.precision == "fp32" and machine.device.type == "cpu":
         network = extractor.network.eval().requires_grad_(False)

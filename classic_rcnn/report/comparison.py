@@ -12,7 +12,7 @@ from classic_rcnn.detections import Detections
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.report.drawing import draw_boxes, draw_detections
 from classic_rcnn.report.html import write_page
-from classic_rcnn.report.plots import colour, new_plot
+from classic_rcnn.report.plots import NARROW, colour, new_plot
 from classic_rcnn.report.tables import accuracy_cells, class_cells, write_records
 
 STEPS = ("proposals", "convolutions", "regions", "suppression")
@@ -96,17 +96,26 @@ class Comparison:
             comparison=self,
             published=published,
             steps={step: colour(index) for index, step in enumerate(STEPS)},
-            colours={name: colour(index) for index, name in enumerate(contenders)},
+            colour=colour,
             recall=self._recall_plot(),
             scenes=scenes,
         )
 
+    @property
+    def proposers(self) -> dict[str, Contender]:
+        """Presets that share a search share a line: their names, and the one that takes most of its boxes."""
+        groups: dict[object, dict[str, Contender]] = {}
+        for name, own in self.contenders.items():
+            groups.setdefault((own.proposer, own.recall_at(100), own.recall_at(300)), {})[name] = own
+        return {
+            ", ".join(group): max(group.values(), key=lambda own: max(own.recall, default=0))
+            for group in groups.values()
+        }
+
     def _recall_plot(self) -> Figure:
-        figure, axes = new_plot("Proposals an image", "Recall at IoU 0.5", height=4)
-        for index, contender in enumerate(self.contenders.values()):
-            # Presets that share a search lie on one line, so each later one is thinner.
-            width = 2.5 if contender.recipe.has_rpn else 1.5 + 1.5 * (len(self.contenders) - 1 - index)
-            axes.plot(list(contender.recall), list(contender.recall.values()), color=colour(index), linewidth=width)
+        figure, axes = new_plot("Proposals an image", "Recall at IoU 0.5", width=NARROW, height=3)
+        for index, contender in enumerate(self.proposers.values()):
+            axes.plot(list(contender.recall), list(contender.recall.values()), color=colour(index), linewidth=2)
         axes.set(xscale="log", ylim=(0, 1.02), xlim=(1, max(axes.get_xlim()[1], 10)))
         axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -171,5 +171,10 @@ def test_the_page_and_the_table_keep_names_as_text(ablate, make_blobs, open_page
     folder = export_labels(data, "coco", tmp_path / "data")
     ablate("--vary", "proposals.limit=40,1", "--vary", "features.backbone=alexnet,=1+1", data=folder)
     assert '\n"40, =1+1",40,\'=1+1,' in (tmp_path / "sweep/results.csv").read_text(encoding="utf-8")
-    text = open_page(tmp_path / "sweep/report.html").inner_text("main")
+    page = open_page(tmp_path / "sweep/report.html")
+    for width in (375, 1280):  # the axis's numbers stand over their rules
+        page.set_viewport_size({"width": width, "height": 800})
+        tracks = [track.bounding_box() for track in page.locator(".track").all()]
+        assert len({(box["x"], box["width"]) for box in tracks}) == 1
+    text = page.inner_text("main")
     assert all(words in text for words in (*data.classes, "worse", "unknown backbone", "intervals are wider"))

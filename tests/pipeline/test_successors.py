@@ -11,13 +11,8 @@ from classic_rcnn.training.open_settings import derive
 from classic_rcnn.training.sgd import Sgd
 
 both = pytest.mark.parametrize("preset", ["fast-rcnn", "faster-rcnn"])
-OVERFIT = {
-    "finetune.iterations": 70,
-    "proposals.limit": 150,
-    "roi.images": 1,
-    "rpn.train_limit": 30,
-    "rpn.batch": 32,
-}
+OVERFIT = {"finetune.iterations": 70, "roi.images": 1, "rpn.train_limit": 30, "rpn.batch": 32}
+BOXES = {"fast-rcnn": 150, "faster-rcnn": 30}  # the head learns to judge only as many as it saw in training
 
 
 def same(first, second):
@@ -28,7 +23,8 @@ def same(first, second):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_it_overfits_two_images_and_a_saved_model_finds_the_same(preset, device, make_blobs, tiny_successor, tmp_path):
     data = make_blobs(2)
-    detector = rcnn.train(data, rcnn.Recipe.preset(preset, tiny_successor | OVERFIT), device=device)
+    recipe = rcnn.Recipe.preset(preset, tiny_successor | OVERFIT | {"proposals.limit": BOXES[preset]})
+    detector = rcnn.train(data, recipe, device=device)
     metrics = rcnn.evaluate(detector, data)
     assert metrics["voc07"]["mAP"] == 1
     assert metrics["coco"]["AP"] > 0.5

@@ -130,7 +130,7 @@ def open_page():
         def visit(path):
             page, errors, requests = context.new_page(), [], []
             page.on("console", lambda message: errors.append(message.text))
-            page.on("pageerror", errors.append)
+            page.on("pageerror", lambda error: errors.append(error))
             page.on("request", lambda request: requests.append(request.url))
             page.goto(path.as_uri())
             assert errors == []

@@ -93,7 +93,7 @@ def read_json(path: Path, schema: type[T], format: str) -> T:
         return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=schema, strict=False)
     except RecursionError:
         raise RcnnError(f"{path}: its lists and objects are nested past the limit of the JSON parser") from None
-    except ValueError as error:
+    except (msgspec.DecodeError, ValueError) as error:
         _decoded(content, path)  # the plainer message, if the encoding is at fault
         raise RcnnError(f"{path}: cannot be read as {format} labels: {error}") from None
 

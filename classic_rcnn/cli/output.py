@@ -69,7 +69,7 @@ def print_ablation(ablation: "Ablation") -> None:
         value, low, high = (f"{100 * figure:+.1f}" for figure in difference[:3])
         gain = f"{value} ({low} to {high})" * (row is not ablation.baseline)
         rows.append([row.variant.name, percent(row.map), gain, difference.verdict, duration(row.seconds or 0)])
-    print_table([ablation.study.name, "VOC07 mAP %", "Difference (95%)", "", "Time"], rows)
+    print_table([ablation.study.name, "mAP %", "Difference (95%)", "", "Time"], rows)
     for line in (*ablation.notes, *([f"The paper: {ablation.study.finding}"] * bool(ablation.study.finding))):
         print(line)
 

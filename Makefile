@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/rcnn demo
 
+# Two processes share the cores, so torch's idle threads must not spin.
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

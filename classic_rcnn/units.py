@@ -17,3 +17,7 @@ def duration(seconds: float) -> str:
 
 def file_size(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def image_count(count: int) -> str:
+    return f"{count:,} image{'s' * (count != 1)}"

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from classic_rcnn.cli import options
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.units import image_count
 
 MinScore = Annotated[
     float | None, Option(metavar="S", min=0, max=1, help="The least score kept; by default the model's own.")
@@ -80,7 +81,7 @@ def evaluate(
     if (model is None) == (detections is None):
         raise RcnnError("give either --model RUN or --detections FILE")
     name, dataset = evaluation_split(Source.of(data, format, images).read(need_images=detections is None), split)
-    say(f"Evaluating on {name} ({len(dataset):,} images).")
+    say(f"Evaluating on {name} ({image_count(len(dataset))}).")
     if detections is not None:
         from classic_rcnn.evaluation.metrics import compute_metrics
         from classic_rcnn.evaluation.results import read_results

@@ -7,6 +7,7 @@ from classic_rcnn.data.collection import Collection, join
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.records import listed
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.units import image_count
 
 _HELD_OUT = 0.2
 
@@ -25,8 +26,8 @@ class Splits:
     @property
     def summary(self) -> str:
         return (
-            f"Trained on {self.train_name} ({len(self.train):,} images), "
-            f"evaluated on {self.test_name} ({len(self.test):,} images)."
+            f"Trained on {self.train_name} ({image_count(len(self.train))}), "
+            f"evaluated on {self.test_name} ({image_count(len(self.test))})."
         )
 
 

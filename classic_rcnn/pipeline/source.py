@@ -13,6 +13,7 @@ from classic_rcnn.data.loading import read_collection
 from classic_rcnn.data.splits import Splits, choose_splits
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.pipeline.progress import say
+from classic_rcnn.units import image_count
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -55,8 +56,8 @@ class Source(msgspec.Struct, frozen=True):
         for note in splits.notes:
             say(note)
         say(
-            f"Training on {splits.train_name} ({len(splits.train):,} images), "
-            f"evaluating on {splits.test_name} ({len(splits.test):,} images)."
+            f"Training on {splits.train_name} ({image_count(len(splits.train))}), "
+            f"evaluating on {splits.test_name} ({image_count(len(splits.test))})."
         )
         return splits
 

@@ -15,7 +15,7 @@ demo: install
 
 # Two processes share the cores, so torch's idle threads must not spin.
 test: install
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -146,6 +146,11 @@ def open_page():
         browser.close()
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither process is left to run one alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_installed.py", "test_faults.py"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

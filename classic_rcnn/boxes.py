@@ -39,12 +39,13 @@ def from_centres(centre: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 def area(boxes: np.ndarray) -> np.ndarray:
     """Areas, float64 ``(N,)``."""
-    return sizes(boxes.astype(np.float64)).prod(axis=1)
+    x1, y1, x2, y2 = boxes.T.astype(np.float64)
+    return (x2 - x1) * (y2 - y1)
 
 
 def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The area that each box of ``a`` shares with each box of ``b``, float64 ``(len(a), len(b))``."""
-    a, b = a.astype(np.float64), b.astype(np.float64)
+    a, b = a.astype(np.float64), b.astype(np.float64, order="F")  # quickest where b is the longer
     width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
     height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
     return np.maximum(width, 0) * np.maximum(height, 0)

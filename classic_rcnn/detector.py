@@ -18,7 +18,7 @@ from classic_rcnn.extractors import EXTRACTORS, Extractor, Regions
 from classic_rcnn.features.hardware import choose_device, resolve_precision, runs_well
 from classic_rcnn.features.pooled import PooledRegions
 from classic_rcnn.features.views import View, views_of
-from classic_rcnn.heads import Heads
+from classic_rcnn.heads import Heads, Rows
 from classic_rcnn.proposals import for_recipe as proposals
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import Precision
@@ -31,7 +31,7 @@ BUNDLED = Path(__file__).parent / "bundled" / "voc07"
 
 class Scored(NamedTuple):
     boxes: np.ndarray
-    features: np.ndarray  #: the rows that the box regressors read
+    features: Rows  #: the rows that the box regressors read
     margins: np.ndarray  #: (boxes, classes)
 
 

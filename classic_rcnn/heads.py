@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+Rows = np.ndarray | torch.Tensor  #: float32 ``(N, features)``; those that are on a card are multiplied there
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -13,8 +15,9 @@ class Linear:
     weights: np.ndarray
     bias: np.ndarray
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return (torch.from_numpy(rows) @ torch.from_numpy(self.weights).T).numpy() + self.bias
+    def __call__(self, rows: Rows) -> np.ndarray:
+        inputs = torch.as_tensor(rows)
+        return (inputs @ torch.from_numpy(self.weights).to(inputs.device).T).cpu().numpy() + self.bias
 
     def __getitem__(self, outputs: slice | np.ndarray) -> "Linear":
         return Linear(self.weights[outputs], self.bias[outputs])
@@ -52,7 +55,7 @@ class Heads:
     def uncalibrated(cls, classifier: Linear, regressors: Linear, classes: int) -> "Heads":
         return cls(classifier, regressors, np.tile([1.0, 0.0], (classes, 1)))
 
-    def margins(self, features: np.ndarray) -> np.ndarray:
+    def margins(self, features: Rows) -> np.ndarray:
         """``(N, classes)``: each SVM's margin, or the log odds of each class under the softmax."""
         outputs = self.classifier(features)
         if outputs.shape[1] == len(self.calibration):
@@ -60,7 +63,7 @@ class Heads:
         log_p = torch.from_numpy(outputs).double().log_softmax(dim=1)[:, 1:].numpy()
         return log_p - np.log(-np.expm1(np.minimum(log_p, -1e-15)))
 
-    def offsets(self, label: int, rows: np.ndarray) -> np.ndarray:
+    def offsets(self, label: int, rows: Rows) -> np.ndarray:
         """``(N, 4)``: how this class's regressor would move each box."""
         return self.regressors[4 * label : 4 * label + 4](rows)
 

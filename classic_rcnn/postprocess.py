@@ -6,7 +6,7 @@ import numpy as np
 
 from classic_rcnn.boxes import area, clip, decode
 from classic_rcnn.detections import Detections
-from classic_rcnn.heads import Heads
+from classic_rcnn.heads import Heads, Rows
 from classic_rcnn.settings import Nms, resolved
 from classic_rcnn.suppression import nms, vote
 
@@ -28,9 +28,7 @@ def most_promising(boxes: np.ndarray, margins: np.ndarray, settings: Nms) -> tup
     return Detections(boxes[rows], margins[rows].max(axis=1).astype(np.float64), margins[rows].argmax(axis=1)), rows
 
 
-def regress(
-    found: Detections, rows: np.ndarray, features: np.ndarray, heads: Heads, size: tuple[int, int]
-) -> Detections:
+def regress(found: Detections, rows: np.ndarray, features: Rows, heads: Heads, size: tuple[int, int]) -> Detections:
     """Move each box by its class's regressor, and clip it to the image. Scores stay as they are."""
     offsets = np.zeros_like(found.boxes)
     for label in np.unique(found.labels) if len(heads.regressors.bias) else ():

@@ -1,6 +1,7 @@
 """A copy of a network that is made for speed, in the recipe's precision. The network itself stays in float."""
 
 import copy
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Generic, TypeVar
 
@@ -13,11 +14,11 @@ from classic_rcnn.features import int8
 from classic_rcnn.features.hardware import FLOAT_TYPES, best_float
 from classic_rcnn.features.network import Network
 from classic_rcnn.settings import Precision
-from classic_rcnn.threads import stream
+from classic_rcnn.threads import Item, stream
 
 Copied = TypeVar("Copied", bound=Network)
 
-_DENSE_BATCH = 256
+_DENSE_BATCH = {"cpu": 256, "cuda": 1024}  # rows
 
 
 class FastNetwork(Generic[Copied]):
@@ -27,6 +28,7 @@ class FastNetwork(Generic[Copied]):
         """In int8, the convolutions need ``ranges``. Without any they run in the device's best float."""
         self.device, self.network = device, copy.deepcopy(network).eval().requires_grad_(False).to(device)
         fast, in_int8 = self.network, precision == "int8"
+        self.batch = _DENSE_BATCH[device.type]
         _fold_batch_norms(fast)
         #: Of the convolutions, unless they are in int8.
         self.dtype = FLOAT_TYPES[best_float(device) if in_int8 else precision]
@@ -41,21 +43,23 @@ class FastNetwork(Generic[Copied]):
             for part in (fast.backbone.body, *others):
                 part.to(self.dtype).to(memory_format=torch.channels_last)
 
-    @property
-    def workers(self) -> int:
-        return torch.get_num_threads() if self.device.type == "cpu" else 1
+    def each(self, function: Callable[[Item], torch.Tensor], batches: Iterable[Item]) -> list[torch.Tensor]:
+        """A CPU's threads share the batches out; a card takes them in turn."""
+        if self.device.type == "cpu":
+            return list(stream(function, batches, torch.get_num_threads()))
+        return list(map(function, batches))
 
-    def dense(self, pool5: torch.Tensor) -> np.ndarray:
-        """One batch through the dense layers."""
+    def dense(self, pool5: torch.Tensor) -> torch.Tensor:
+        """One batch through the dense layers, to float32 on the device."""
         if len(pool5) == 0:
-            return np.zeros((0, self.network.top_width), np.float32)
-        return self.network.top(pool5.to(self.device, self._dense_dtype)).float().cpu().numpy()
+            return torch.zeros((0, self.network.top_width), device=self.device)
+        return self.network.top(pool5.to(self.device, self._dense_dtype)).float()
 
     def top(self, pool5: np.ndarray) -> np.ndarray:
         """Any number of rows through the dense layers, if there are any."""
         if not self.network.dense:
             return pool5
-        return np.concatenate(list(stream(self.dense, torch.from_numpy(pool5).split(_DENSE_BATCH), self.workers)))
+        return torch.cat(self.each(self.dense, torch.from_numpy(pool5).split(self.batch))).cpu().numpy()
 
 
 def _fold_batch_norms(network: nn.Module) -> None:

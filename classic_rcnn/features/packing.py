@@ -1,16 +1,15 @@
 """Compact storage for pool5 rows, most of whose values are zero."""
 
 import numpy as np
+import torch
 from numba import njit
 
 from classic_rcnn.arrays import Arrays
 
 
-def pack(rows: np.ndarray) -> Arrays:
-    """Round float32 ``(N, D)`` rows to 8 bits, each on its own scale, and keep a bitmap in place of the zeros."""
-    low = rows.min(axis=1, initial=0)
-    step = np.maximum((rows.max(axis=1, initial=0) - low) / 255, np.float32(1e-30))
-    levels = np.rint((rows - low[:, None]) / step[:, None]).astype(np.uint8)
+def pack(rows: np.ndarray | torch.Tensor) -> Arrays:
+    """Round ``(N, D)`` rows to 8 bits, each on its own scale, and keep a bitmap in place of the zeros."""
+    levels, low, step = (part.cpu().numpy() for part in _rounded(torch.as_tensor(rows).float()))
     present = levels != 0
     return {
         "bitmap": np.packbits(present, axis=1, bitorder="little"),
@@ -19,6 +18,13 @@ def pack(rows: np.ndarray) -> Arrays:
         "low": low,
         "step": step,
     }
+
+
+def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """On the rows' device, so that only a quarter of their bytes leave a card."""
+    low = rows.amin(dim=1).clamp_(max=0)
+    step = ((rows.amax(dim=1).clamp_(min=0) - low) / 255).clamp_(min=1e-30)
+    return (rows - low[:, None]).div_(step[:, None]).round_().to(torch.uint8), low, step
 
 
 def concatenate(parts: list[Arrays]) -> Arrays:

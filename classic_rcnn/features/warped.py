@@ -68,11 +68,11 @@ class WarpedExtractor:
         count = max(_BATCH_PIXELS[self.device.type] // self.settings.size**2, 1)
         batches = [boxes[start : start + count] for start in range(0, len(boxes), count)]
         if self.device.type == "cuda":
-            return packing.concatenate([packing.pack(rows) for rows in self._pool5_on_card(image, batches)])
+            return packing.pack(self._pool5_on_card(image, batches))
 
         def encode_batch(batch: np.ndarray) -> Arrays:
             crops = warp_for(self.network, image, batch, self.settings)
-            return packing.pack(self._fast.network.pool5(torch.from_numpy(crops)).float().numpy())
+            return packing.pack(self._fast.network.pool5(torch.from_numpy(crops)))
 
         return packing.concatenate(list(stream(encode_batch, batches, torch.get_num_threads())))
 
@@ -83,7 +83,7 @@ class WarpedExtractor:
         """The rows of ``features.layer`` that follow from these pool5 rows."""
         return self._fast.top(pool5)
 
-    def _pool5_on_card(self, image: np.ndarray, batches: list[np.ndarray]) -> list[np.ndarray]:
+    def _pool5_on_card(self, image: np.ndarray, batches: list[np.ndarray]) -> torch.Tensor:
         """Workers take turns on the card, and search or pack their own images meanwhile."""
         with self._card:
             images = DeviceImages([image], np.array([image.shape[1::-1]]), self.device)
@@ -94,7 +94,7 @@ class WarpedExtractor:
                 colours = fill_colours(image, boxes, self.settings.fill, self.network.backbone.mean_colour)
                 crops = images.warp(np.zeros(len(boxes), int), placement, colours, size)
                 rows.append(self._fast.network.pool5(crops))
-            return [batch.float().cpu().numpy() for batch in rows]
+            return torch.cat(rows)
 
 
 def warp_for(network: RegionNetwork, image: np.ndarray, boxes: np.ndarray, settings: Warp) -> np.ndarray:

@@ -23,6 +23,7 @@ from classic_rcnn.training.end_to_end import JointModel, offset_statistics
 from classic_rcnn.training.rois import scene_batches
 
 VERSION = 1
+_READERS = {"cpu": 1, "cuda": 3}  # of images: a card would wait for them, and a CPU has no core to spare
 
 
 class RoiStage(TuningStage):
@@ -51,7 +52,10 @@ class RoiStage(TuningStage):
         statistics = offset_statistics(proposals, truths, self.classes, recipe.finetune.positive_iou)
         with seeded(recipe.seed):
             model = JointModel(network, *statistics, recipe)
-        batches = partial(scene_batches, images=self.images, truths=truths, proposals=proposals, recipe=recipe)
+        readers = _READERS[self.machine.device.type]
+        batches = partial(
+            scene_batches, images=self.images, truths=truths, proposals=proposals, recipe=recipe, workers=readers
+        )
         rpn = {name: resolved(recipe.rpn.rate) for name, _ in model.named_modules() if name.startswith("network.rpn")}
         aids = {"warm_up": resolved(recipe.roi.warm_up), "max_gradient": resolved(recipe.roi.max_gradient)}
         return self.descend(model, new, batches, resolved(recipe.roi.head_rate), rpn, **aids)

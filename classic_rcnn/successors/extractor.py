@@ -14,9 +14,6 @@ from classic_rcnn.settings import resolved
 from classic_rcnn.successors.max_pooling import roi_max_pool
 from classic_rcnn.successors.network import RoiNetwork
 from classic_rcnn.successors.trunk import input_size, input_zoom, resized
-from classic_rcnn.threads import stream
-
-_BATCH = 256  # boxes
 
 
 @dataclass(frozen=True)
@@ -87,9 +84,9 @@ class RoiExtractor:
         """The rows of ``features.layer`` that follow from these pool5 rows."""
         return self._fast.top(pool5)
 
-    def top_of(self, regions: RoiRegions) -> np.ndarray:
-        """As :meth:`top` for every box, without holding pool5. Boxes on the same cells are computed once."""
+    def top_of(self, regions: RoiRegions) -> torch.Tensor:
+        """As :meth:`top` for every box, left on the device, without holding pool5. Equal cells are computed once."""
         distinct, which = np.unique(regions.cells, axis=0, return_inverse=True)
-        batches = np.array_split(distinct, 2 * (len(distinct) // (2 * _BATCH) + 1))
-        rows = stream(lambda cells: self._fast.dense(regions.pooled(cells)), batches, self._fast.workers)
-        return np.concatenate(list(rows))[which.ravel()]
+        batches = np.array_split(distinct, 2 * (len(distinct) // (2 * self._fast.batch) + 1))
+        rows = self._fast.each(lambda cells: self._fast.dense(regions.pooled(cells)), batches)
+        return torch.cat(rows)[which.ravel()]

@@ -1,5 +1,7 @@
 """The region proposal network (Faster R-CNN, section 3.1): at each cell, a score and four offsets for nine anchors."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import nn
@@ -21,19 +23,34 @@ def anchor_shapes(settings: Rpn) -> np.ndarray:
     return (shapes[:, None] * sides[:, None]).reshape(-1, 2).round(3)
 
 
+@lru_cache(maxsize=64)
+def _anchor_grid(settings: Rpn, height: int, width: int) -> np.ndarray:
+    from torchvision.models.detection.rpn import AnchorGenerator
+
+    shapes, generator = anchor_shapes(settings), AnchorGenerator()
+    generator.cell_anchors = [torch.from_numpy(from_centres(np.full_like(shapes, STRIDE / 2), shapes))]
+    anchors = _by_column(generator.grid_anchors([[height, width]], [[STRIDE, STRIDE]])[0])
+    anchors.flags.writeable = False
+    return anchors
+
+
+def _by_column(boxes: torch.Tensor) -> np.ndarray:
+    """The same ``(N, 4)`` numbers with each column contiguous, on which NumPy's box arithmetic is far quicker."""
+    return boxes.detach().T.contiguous().cpu().numpy().T
+
+
 class ProposalNetwork(nn.Module):
     def __init__(self, channels: int, settings: Rpn) -> None:
-        from torchvision.models.detection.rpn import AnchorGenerator, RPNHead
+        from torchvision.models.detection.rpn import RPNHead
 
         super().__init__()
-        self.settings, shapes = settings, anchor_shapes(settings)
-        self.head = RPNHead(channels, len(shapes))  # one logit an anchor: the same as the paper's two-way softmax
-        self._generator = AnchorGenerator()
-        self._generator.cell_anchors = [torch.from_numpy(from_centres(np.full_like(shapes, STRIDE / 2), shapes))]
+        self.settings = settings
+        # One logit an anchor: the same as the paper's two-way softmax.
+        self.head = RPNHead(channels, len(anchor_shapes(settings)))
 
     def anchors(self, height: int, width: int) -> np.ndarray:
         """``(height * width * 9, 4)``, for a map of so many cells, in the pixels of the network's input."""
-        return self._generator.grid_anchors([[height, width]], [[STRIDE, STRIDE]])[0].numpy()
+        return _anchor_grid(self.settings, height, width)
 
     def forward(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """A ``(1, C, h, w)`` map to each anchor's logit ``(h * w * 9,)`` and offsets ``(h * w * 9, 4)``."""
@@ -50,8 +67,18 @@ class ProposalNetwork(nn.Module):
         limit: int,
     ) -> np.ndarray:
         """Move the anchors, clip them, drop the small ones, and take the best that survive NMS; best first."""
-        scores = logits.detach().cpu().numpy()
-        boxes = clip(decode(anchors, offsets.detach().cpu().numpy()), *size)
-        large = np.flatnonzero((sizes(boxes) >= max(min_size, 1)).all(axis=1))
-        best = large[np.argsort(-scores[large], kind="stable")[: _BEFORE_NMS["training" if self.training else "test"]]]
-        return boxes[best[nms(boxes[best], scores[best], self.settings.nms_iou, limit)]]
+        order = logits.detach().argsort(descending=True, stable=True).cpu().numpy()
+        boxes = clip(decode(anchors, _by_column(offsets)), *size)
+        large = sizes(boxes).min(axis=1) >= max(min_size, 1)
+        best = boxes[order[large[order]][: _BEFORE_NMS["training" if self.training else "test"]]]
+        return best[_survivors(best, self.settings.nms_iou, limit, logits.device)]
+
+
+def _survivors(ranked: np.ndarray, threshold: float, limit: int, device: torch.device) -> np.ndarray:
+    """NMS of boxes that stand best first. A CPU gains by stopping at the limit, a card by trying all pairs at once."""
+    if device.type == "cpu":
+        return nms(ranked, -np.arange(len(ranked)), threshold, limit)
+    from torchvision.ops import nms as nms_on_card
+
+    scores = -torch.arange(len(ranked), dtype=torch.float32, device=device)
+    return nms_on_card(torch.from_numpy(ranked).to(device), scores, threshold)[: limit or None].cpu().numpy()

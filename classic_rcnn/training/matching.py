@@ -27,8 +27,8 @@ def best_match(boxes: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.n
     """For each box, the index of the object that it overlaps most, and that IoU; 0 and 0 with no objects."""
     if len(objects) == 0:
         return np.zeros(len(boxes), np.int64), np.zeros(len(boxes))
-    overlaps = iou(boxes, objects)
-    return overlaps.argmax(axis=1), overlaps.max(axis=1)
+    overlaps = iou(objects, boxes)
+    return overlaps.argmax(axis=0), overlaps.max(axis=0)
 
 
 def window_labels(boxes: np.ndarray, truth: Truth, positive_iou: float) -> np.ndarray:
@@ -57,11 +57,12 @@ def anchor_labels(
     border of an image of this size take no part.
     """
     within = np.flatnonzero((anchors[:, :2] >= 0).all(axis=1) & (anchors[:, 2:] <= size).all(axis=1))
-    overlaps = iou(anchors[within], truth.boxes)
-    overlap, each_objects_best = overlaps.max(axis=1, initial=0), overlaps.max(axis=0, initial=0)
-    best = ((overlaps >= each_objects_best - _TIE) & (overlaps > 0)).any(axis=1)
+    whole = anchors[within]
+    overlaps = iou(truth.boxes, whole)
+    overlap, each_objects_best = overlaps.max(axis=0, initial=0), overlaps.max(axis=1, initial=0, keepdims=True)
+    best = ((overlaps >= each_objects_best - _TIE) & (overlaps > 0)).any(axis=0)
     labels = np.full(len(anchors), IGNORED)
-    labels[within[(overlap < negative_iou) & ~_inside(anchors[within], truth.ignored)]] = BACKGROUND
+    labels[within[(overlap < negative_iou) & ~_inside(whole, truth.ignored)]] = BACKGROUND
     labels[within[best | (overlap >= positive_iou)]] = 0
     return labels
 
@@ -100,4 +101,4 @@ def _thinned(rows: np.ndarray, objects: np.ndarray, most: np.ndarray) -> Pairs:
 
 
 def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return (intersection(boxes, regions) > _INSIDE * area(boxes)[:, None]).any(axis=1)
+    return (intersection(regions, boxes) > _INSIDE * area(boxes)).any(axis=0)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from classic_rcnn.boxes import encode
 from classic_rcnn.recipe import Recipe
 from classic_rcnn.settings import resolved
 from classic_rcnn.successors.trunk import input_zoom, resized
+from classic_rcnn.threads import stream
 from classic_rcnn.training.matching import BACKGROUND, Truth, anchor_labels, best_match, roi_labels
 from classic_rcnn.training.windows import Images
 
@@ -37,17 +40,25 @@ class Targets:
 
 
 def scene_batches(
-    iterations: range, images: Images, truths: Sequence[Truth], proposals: Sequence[np.ndarray], recipe: Recipe
+    iterations: range,
+    images: Images,
+    truths: Sequence[Truth],
+    proposals: Sequence[np.ndarray],
+    recipe: Recipe,
+    workers: int = 1,
 ) -> Iterator[list[Scene]]:
-    """Go through every image and its mirror image in a random order, which the seed alone fixes, and then again."""
+    """Go through every image and its mirror image in a random order, which the seed alone fixes, and then again.
+
+    Several ``workers`` read and resize the images ahead of their use.
+    """
     count, size, per_batch = 2 * len(truths), resolved(recipe.roi.size), recipe.roi.images
-    orders: dict[int, np.ndarray] = {}
+
+    @lru_cache(maxsize=2)
+    def order(turn: int) -> np.ndarray:
+        return np.random.default_rng([recipe.seed, 0, turn]).permutation(count)
 
     def scene(position: int) -> Scene:
-        nonlocal orders
-        if (turn := position // count) not in orders:
-            orders = {turn: np.random.default_rng([recipe.seed, 0, turn]).permutation(count)}
-        index, mirrored = divmod(int(orders[turn][position % count]), 2)
+        index, mirrored = divmod(int(order(position // count)[position % count]), 2)
         pixels, truth = resized(images.read(index), size), truths[index]
         zoom = input_zoom(tuple(images.sizes[index]), size)
 
@@ -57,14 +68,16 @@ def scene_batches(
             return np.column_stack([left, y1, right, y2])
 
         return Scene(
-            np.ascontiguousarray(pixels[:, ::-1]) if mirrored else pixels,
+            cv2.flip(pixels, 1) if mirrored else pixels,
             replace(truth, boxes=placed(truth.boxes), ignored=placed(truth.ignored)),
             placed(proposals[index]),
             np.random.default_rng([recipe.seed, 1, position]),
         )
 
-    for iteration in iterations:
-        yield [scene(iteration * per_batch + n) for n in range(per_batch)]
+    def batch(iteration: int) -> list[Scene]:
+        return [scene(iteration * per_batch + n) for n in range(per_batch)]
+
+    return map(batch, iterations) if workers == 1 else stream(batch, iterations, workers)
 
 
 def sample_rois(boxes: np.ndarray, scene: Scene, recipe: Recipe) -> Targets:

@@ -43,9 +43,10 @@ def network_time(data: rcnn.Dataset, weights: str, precision: str, device: str) 
         return [watch.seconds["convolutions"], watch.seconds["regions"]]
 
     contenders = {name: lambda image, own=detector: steps(own, image) for name, detector in detectors.items()}
-    seconds = {
-        name: np.array(timing.results) for name, timing in alternate(contenders, [s.image() for s in data]).items()
-    }
+    images = [sample.image() for sample in data]
+    if device == "cuda":
+        alternate(contenders, images)  # cuDNN makes its plans
+    seconds = {name: np.array(timing.results) for name, timing in alternate(contenders, images).items()}
     print(f"\nAlexNet in {detectors['paper'].recipe.features.precision}: convolutions, and the work on each region")
     for name, own in seconds.items():
         print(f"  {name:<10} {own[:, 0].mean() * 1000:8.1f} ms {own[:, 1].mean() * 1000:8.1f} ms")
@@ -81,7 +82,10 @@ def beside_torchvision(data: rcnn.Dataset, device: str) -> None:
         return torch.from_numpy(image).to(device).permute(2, 0, 1) / 255
 
     detect = torch.no_grad()(lambda image: peer([tensor(image)])[0]["boxes"].cpu())
-    compare("Faster R-CNN with ResNet-18: detection", {"torchvision": detect, "ours": ours.detect}, pixels, rounds=2)
+    # cuDNN makes a plan for each size of image when it first meets it.
+    passes = [", new sizes", ", sizes met before"] if device == "cuda" else [""]
+    for which in passes:
+        compare(f"Faster R-CNN with ResNet-18: detection{which}", {"torchvision": detect, "ours": ours.detect}, pixels)
 
     truths = [Truth(s.boxes, s.labels, s.boxes[:0], s.labels[:0]) for s in data]
     none = [truth.ignored for truth in truths]
@@ -95,6 +99,7 @@ def beside_torchvision(data: rcnn.Dataset, device: str) -> None:
 
     def our_step(iteration: int) -> None:
         sgd.step(model.loss, *next(scene_batches(range(iteration, iteration + 1), images, truths, none, recipe)))
+        model.offsets.bias[0].item()  # waits for a card
 
     def peer_step(iteration: int) -> float:
         pair = [(2 * iteration + n) % len(data) for n in range(2)]
@@ -111,7 +116,9 @@ def beside_torchvision(data: rcnn.Dataset, device: str) -> None:
         optimiser.step()
         return loss.item()
 
-    compare("A step of training, on two images", {"torchvision": peer_step, "ours": our_step}, range(len(data) // 2))
+    steps = {"torchvision": peer_step, "ours": our_step}
+    for which in passes:
+        compare(f"A step of training, on two images{which}", steps, range(len(data) // 2))
 
 
 if __name__ == "__main__":

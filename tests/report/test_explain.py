@@ -63,6 +63,14 @@ def steps_in(path):
     return re.findall(r'class="card step" id="(\w+)"', path.read_text(encoding="utf-8"))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["paper", "tiled", "fast-rcnn", "faster-rcnn"])
+def test_a_model_on_cuda_is_explained_in_the_same_steps(kind, detectors, image, write, tmp_path):
+    detectors[kind].save(tmp_path / "model")
+    on_card = rcnn.Detector.load(tmp_path / "model", device="cuda")
+    assert steps_in(write(on_card, image, 0)) == [*STEPS[kind].split(), "detections"]
+
+
 @pytest.mark.parametrize("kind", STEPS)
 def test_the_page_has_the_models_steps_and_its_detections(kind, detectors, image, write, open_page):
     detector = detectors[kind]

@@ -37,12 +37,15 @@ def test_the_rpns_outputs_are_in_the_anchors_order():
     assert offsets[logits.argmax()].tolist() == [32, 33, 34, 35]
 
 
-def test_proposals_are_moved_clipped_filtered_suppressed_and_cut():
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_proposals_are_moved_clipped_filtered_suppressed_and_cut(device):
     anchors = np.array([[0, 0, 40, 40], [1, 0, 41, 40], [90, 0, 130, 40], [50, 50, 90, 90], [0, 60, 40, 99]], "f4")
-    offsets = torch.zeros(5, 4)
+    offsets = torch.zeros(5, 4, device=device)
     offsets[3, 0] = 0.5
-    logits, rpn = torch.tensor([3.0, 2.9, 9, 2, 1]), ProposalNetwork(4, Rpn())
+    logits, rpn = torch.tensor([3.0, 2.9, 9, 2, 1], device=device), ProposalNetwork(4, Rpn())
     assert rpn.proposals(anchors, logits, offsets, (100, 100), 16, 2).tolist() == [[0, 0, 40, 40], [70, 50, 100, 90]]
+    assert len(rpn.proposals(anchors, logits, offsets, (100, 100), 16, 0)) == 3
+    assert rpn.proposals(anchors, logits, offsets, (100, 100), 50, 2).shape == (0, 4)
 
 
 @pytest.mark.parametrize(

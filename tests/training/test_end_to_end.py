@@ -94,6 +94,8 @@ def test_each_pass_shows_every_image_and_its_mirror_with_the_boxes_in_place(make
         assert one.truth.boxes[0] == pytest.approx(square, abs=1)
         assert np.array_equal(one.proposals, one.truth.boxes)
     assert np.array_equal(next(scene_batches(range(2, 3), *inputs))[1].pixels, scenes[5].pixels)
+    read_ahead = [one for batch in scene_batches(range(3), *inputs, workers=3) for one in batch]
+    assert [one.pixels.tobytes() for one in read_ahead] == [one.pixels.tobytes() for one in scenes]
 
 
 def test_offsets_are_standardised_by_class_and_folded_back():

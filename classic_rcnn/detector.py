@@ -55,16 +55,18 @@ class Detector:
         ``watch`` is told the time of each step: proposals, convolutions, regions and suppression.
         """
         pixels, timed = load_image(image), watch or Stopwatch()
+        least = self.min_score if min_score is None else min_score
 
-        def look(view: View) -> Detections:
+        def look(view: View, least: float = 0) -> Detections:
             regions = self.regions(view.crop(pixels), timed)
             with timed("regions"):
-                return self.candidates(regions, view)
+                return self.candidates(regions, view, least)
 
         views = views_of(pixels.shape[1], pixels.shape[0], self.recipe)
-        parts = [look(views[0])] if len(views) == 1 else list(stream(look, views, torch.get_num_threads()))
+        # One tile's weak boxes may vote on another's strong one, so tiles keep every class.
+        parts = [look(views[0], least)] if len(views) == 1 else list(stream(look, views, torch.get_num_threads()))
         with timed("suppression"):
-            return self.merge(parts, lambda: pixels).above(self.min_score if min_score is None else min_score)
+            return self.merge(parts, lambda: pixels).above(least)
 
     def regions(self, pixels: np.ndarray, watch: Stopwatch | None = None) -> Regions:
         """The proposals in an RGB array, with all that the convolutions make of them."""
@@ -100,11 +102,15 @@ class Detector:
         pool5 = regions.pool5(np.arange(len(regions.boxes)))
         return Scored(regions.boxes, pool5, self.heads.margins(self.extractor.top(pool5)))
 
-    def candidates(self, regions: Regions, view: View) -> Detections:
-        """Each class's best boxes in a view, regressed, with their margins for scores."""
+    def candidates(self, regions: Regions, view: View, min_score: float = 0) -> Detections:
+        """Each class's best boxes in a view, regressed, with their margins for scores.
+
+        A class whose best box would score under ``min_score`` is left out.
+        """
         boxes, features, margins = self.scored(regions, view.size)
         found, rows = postprocess.candidates(boxes, margins, self.recipe.nms)
-        return view.report(postprocess.regress(found, rows, features, self.heads, view.size))
+        wanted = np.isin(found.labels, found.labels[self.heads.scores(found.scores, found.labels) >= min_score])
+        return view.report(postprocess.regress(found.select(wanted), rows[wanted], features, self.heads, view.size))
 
     def merge(self, parts: Sequence[Detections], read_image: Callable[[], np.ndarray]) -> Detections:
         """An image's detections from its views' candidates: NMS, then scores from 0 to 1, best first."""

@@ -66,3 +66,13 @@ def test_another_programs_model_is_not_written_over(tiny_detector, tmp_path):
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(RcnnError, match="another program"):
         tiny_detector.save(tmp_path)
+
+
+def test_a_threshold_only_cuts_the_list(tiny_detector, make_blobs):
+    image = make_blobs(1, seed=3)[0].image()
+    every = tiny_detector.detect(image, min_score=0)
+    best = [every.scores[every.labels == label].max() for label in (0, 1)]
+    for least, classes in [(min(best), 2), (max(best), 1), (1.0, 0)]:
+        found = tiny_detector.detect(image, min_score=least)
+        assert np.array_equal(found.boxes, every.above(least).boxes)
+        assert len(set(found.labels)) == classes

@@ -15,7 +15,7 @@ from classic_rcnn.proposals import for_recipe
 from classic_rcnn.settings import resolved
 from classic_rcnn.threads import torch_threads
 
-_PROBE_BOXES = 16
+_PROBE_BOXES = {"cpu": 16, "cuda": 128}
 _TRAINING_PASSES = 4  # a step of SGD, in forward passes
 # Core-seconds for each number of each box's row: reading it once; and mining and fitting, for each class.
 _READING, _MINING = 3e-9, 2.5e-9
@@ -46,6 +46,7 @@ class Forecast:
         boxes, features = for_recipe.typical_count(recipe), recipe.features
         kind = (features.method, features.backbone, features.precision, recipe.warp.size, recipe.roi.size)
         a_pass = self._probe(kind, lambda: _timed_pass(train[0], stages))
+        a_pass /= jobs if stages.machine.device.type == "cpu" else 1  # the workers share one card
         a_patch = a_pass * (boxes if features.method == "warp" else 1)
         width = self._probe((kind, "width"), lambda: _row_width(stages))
         reading = boxes * width * _READING
@@ -55,13 +56,13 @@ class Forecast:
             settings = recipe.finetune
             batch = settings.foreground + settings.background if features.method == "warp" else recipe.roi.images
             slower = 2 if features.precision == "int8" else 1
-            self.seconds += resolved(settings.iterations) * batch * a_pass * _TRAINING_PASSES * slower / jobs
+            self.seconds += resolved(settings.iterations) * batch * a_pass * _TRAINING_PASSES * slower
             self.bytes += 3 * 4 * sum(parameter.numel() for parameter in network.pretrained[0].parameters())
         # Variants that read other layers share pool5, and those with other boxes share a map.
         shared = (network.rows_key, recipe.proposals) if features.method == "warp" else network.key
         trained = stages.keys.get("features") or stages.keys["finetuning"]
         if not stages.machine.cache.has(trained) and due(fingerprint("forecast", shared)):
-            self.seconds += (len(train) * ("features" in stages.keys) + len(test)) * a_patch / jobs
+            self.seconds += (len(train) * ("features" in stages.keys) + len(test)) * a_patch
             self.bytes += feature_bytes(stages, len(self.test))
         if due(stages.keys.get("svms")):
             mining = boxes * width * _MINING * (len(stages.data.classes) if recipe.svm.solver == "liblinear" else 2)
@@ -92,9 +93,9 @@ def _timed_pass(patch: Patch, stages: Stages) -> float:
     if isinstance(stages.network, MapStage):
         backbone = stages.network.backbone
         return _timed(lambda: backbone.encode(patch.image()))
-    extractor = stages.network.extractor(None)
-    boxes = np.tile(np.array([0, 0, *patch.view.size], np.float32), (_PROBE_BOXES, 1))
-    return _timed(lambda: extractor.encode(patch.image(), boxes)) / (_PROBE_BOXES if extractor.per_box else 1)
+    extractor, count = stages.network.extractor(None), _PROBE_BOXES[stages.machine.device.type]
+    boxes = np.tile(np.array([0, 0, *patch.view.size], np.float32), (count, 1))
+    return _timed(lambda: extractor.encode(patch.image(), boxes)) / (count if extractor.per_box else 1)
 
 
 def _row_width(stages: Stages) -> float:

@@ -56,15 +56,15 @@ class Detector:
         """
         pixels, timed = load_image(image), watch or Stopwatch()
         least = self.min_score if min_score is None else min_score
+        views = views_of(pixels.shape[1], pixels.shape[0], self.recipe)
 
-        def look(view: View, least: float = 0) -> Detections:
+        def look(view: View) -> Detections:
             regions = self.regions(view.crop(pixels), timed)
             with timed("regions"):
-                return self.candidates(regions, view, least)
+                # One tile's weak boxes may vote on another's strong one, so tiles keep every class.
+                return self.candidates(regions, view, least if len(views) == 1 else 0)
 
-        views = views_of(pixels.shape[1], pixels.shape[0], self.recipe)
-        # One tile's weak boxes may vote on another's strong one, so tiles keep every class.
-        parts = [look(views[0], least)] if len(views) == 1 else list(stream(look, views, torch.get_num_threads()))
+        parts = [look(views[0])] if len(views) == 1 else list(stream(look, views, torch.get_num_threads()))
         with timed("suppression"):
             return self.merge(parts, lambda: pixels).above(least)
 

@@ -77,6 +77,7 @@ def scene_batches(
     def batch(iteration: int) -> list[Scene]:
         return [scene(iteration * per_batch + n) for n in range(per_batch)]
 
+    # A lone worker of stream's would reset torch's threads, and with them its caches, before every step.
     return map(batch, iterations) if workers == 1 else stream(batch, iterations, workers)
 
 

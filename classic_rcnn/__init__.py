@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from classic_rcnn.detections import Detections as Detections
     from classic_rcnn.detector import Detector as Detector
     from classic_rcnn.errors import RcnnError as RcnnError
-    from classic_rcnn.features.warping import warp as warp
-    from classic_rcnn.pipeline.api import evaluate as evaluate
-    from classic_rcnn.pipeline.api import train as train
+    from classic_rcnn.ops.warping import warp as warp
     from classic_rcnn.proposals.search import selective_search as selective_search
-    from classic_rcnn.recipe import Recipe as Recipe
+    from classic_rcnn.recipe.recipe import Recipe as Recipe
+    from classic_rcnn.runs.api import train as train
+    from classic_rcnn.runs.evaluating import evaluate as evaluate
 
 __version__ = "0.2.0"
 
@@ -31,13 +31,13 @@ _HOMES = {
     "Detections": "detections",
     "Detector": "detector",
     "RcnnError": "errors",
-    "Recipe": "recipe",
-    "evaluate": "pipeline.api",
+    "Recipe": "recipe.recipe",
+    "evaluate": "runs.evaluating",
     "load_dataset": "data.loading",
     "load_image": "data.images",
     "selective_search": "proposals.search",
-    "train": "pipeline.api",
-    "warp": "features.warping",
+    "train": "runs.api",
+    "warp": "ops.warping",
 }
 __all__ = list(_HOMES)
 

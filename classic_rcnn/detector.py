@@ -9,19 +9,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from classic_rcnn import model_file, postprocess
+from classic_rcnn import postprocess
 from classic_rcnn.boxes import as_boxes
-from classic_rcnn.canny import snap_to_edges
 from classic_rcnn.data.images import ImageSource, load_image
+from classic_rcnn.data.tiles import View, views_of
 from classic_rcnn.detections import Detections
 from classic_rcnn.extractors import EXTRACTORS, Extractor, Regions
-from classic_rcnn.features.hardware import choose_device, resolve_precision, runs_well
 from classic_rcnn.features.pooled import PooledRegions
-from classic_rcnn.features.views import View, views_of
 from classic_rcnn.heads import Heads, Rows
+from classic_rcnn.model import storage as model_file
+from classic_rcnn.ops.canny import snap_to_edges
+from classic_rcnn.ops.precision import choose_device, resolve_precision, runs_well
 from classic_rcnn.proposals import for_recipe as proposals
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import Precision
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import Precision
 from classic_rcnn.stopwatch import Stopwatch
 from classic_rcnn.successors.extractor import RoiExtractor, RoiRegions
 from classic_rcnn.threads import stream
@@ -44,6 +45,7 @@ class Detector:
     extractor: Extractor
     heads: Heads
     min_score: float = 0.5  #: the threshold that training chose, on images that the SVMs had not seen
+    trained_on: Sequence[str] = ()  #: the first 16 digits of each training image's digest
 
     def __repr__(self) -> str:
         return f"Detector(classes={self.classes}, backbone={self.recipe.features.backbone!r})"
@@ -127,6 +129,7 @@ class Detector:
             "min_score": self.min_score,
             "recipe": self.recipe.flat(),
             "extractor": description,
+            "trained_on": list(self.trained_on),
         }
         model_file.write_model(Path(folder), document, arrays | self.heads.arrays())
 
@@ -146,4 +149,5 @@ class Detector:
         asked = precision or (trained if runs_well(trained, where) else "auto")
         recipe = recipe.override({"features.precision": resolve_precision(asked, recipe.features, where)})
         extractor = EXTRACTORS[recipe.features.method].from_state(document["extractor"], arrays, recipe, where)
-        return cls(document["classes"], recipe, extractor, Heads.from_arrays(arrays), document["min_score"])
+        heads, trained_on = Heads.from_arrays(arrays), document.get("trained_on", ())
+        return cls(document["classes"], recipe, extractor, heads, document["min_score"], trained_on)

@@ -7,8 +7,8 @@ import numpy as np
 from classic_rcnn.boxes import area, clip, decode
 from classic_rcnn.detections import Detections
 from classic_rcnn.heads import Heads, Rows
-from classic_rcnn.settings import Nms, resolved
-from classic_rcnn.suppression import nms, vote
+from classic_rcnn.ops.nms import nms, vote
+from classic_rcnn.recipe.settings import Nms, resolved
 
 _VOTE_TEMPERATURE = 0.2  # a box with a margin this much higher has e times the vote
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from classic_rcnn.cli.scripts import first_script
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.drawing import draw_boxes, save_image, sheet
+from classic_rcnn.runs.run import Run
 
 
 def main(run: Run, picture: Path) -> None:

@@ -6,9 +6,9 @@ from classic_rcnn.boxes import iou
 from classic_rcnn.cli.output import print_proposal_quality
 from classic_rcnn.cli.scripts import later_script
 from classic_rcnn.evaluation.recall import proposal_quality
-from classic_rcnn.pipeline.propose import propose
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.drawing import draw_boxes, save_image, sheet
+from classic_rcnn.runs.propose import propose
+from classic_rcnn.runs.run import Run
 
 
 def main(run: Run, picture: Path) -> None:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from classic_rcnn.cli.scripts import later_script
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.plots import loss_curve, save_figure
+from classic_rcnn.runs.run import Run
 
 
 def main(run: Run, picture: Path) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from classic_rcnn import warp
 from classic_rcnn.cli.scripts import later_script
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.drawing import save_image, sheet
+from classic_rcnn.runs.run import Run
 
 
 def main(run: Run, picture: Path) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from classic_rcnn.boxes import decode
 from classic_rcnn.cli.scripts import later_script
-from classic_rcnn.pipeline.patches import patches_of
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.drawing import draw_boxes, save_image, sheet
+from classic_rcnn.runs.patches import patches_of
+from classic_rcnn.runs.run import Run
 from classic_rcnn.training.matching import best_match, regression_pairs
 
 BEFORE, AFTER = (240, 80, 60), (40, 220, 100)

@@ -6,8 +6,8 @@ from classic_rcnn.cli.output import print_metrics
 from classic_rcnn.cli.scripts import later_script
 from classic_rcnn.evaluation.results import read_results
 from classic_rcnn.evaluation.voc import pr_curves
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.plots import precision_recall, save_figure
+from classic_rcnn.runs.run import Run
 
 
 def main(run: Run, picture: Path) -> None:

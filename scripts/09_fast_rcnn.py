@@ -7,8 +7,8 @@ from pathlib import Path
 
 from classic_rcnn.cli.output import print_metrics
 from classic_rcnn.cli.scripts import first_script
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.drawing import draw_boxes, draw_detections, save_image, sheet
+from classic_rcnn.runs.run import Run
 from classic_rcnn.successors.trunk import STRIDE, input_zoom
 
 

@@ -9,8 +9,8 @@ from classic_rcnn.boxes import from_centres
 from classic_rcnn.cli.output import print_metrics, print_proposal_quality
 from classic_rcnn.cli.scripts import first_script
 from classic_rcnn.evaluation.recall import proposal_quality
-from classic_rcnn.pipeline.run import Run
 from classic_rcnn.report.drawing import draw_boxes, draw_detections, save_image, sheet
+from classic_rcnn.runs.run import Run
 from classic_rcnn.successors.rpn import anchor_shapes
 from classic_rcnn.successors.trunk import input_zoom
 

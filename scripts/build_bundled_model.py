@@ -7,9 +7,9 @@ from classic_rcnn import Recipe
 from classic_rcnn.cli.main import run_plainly
 from classic_rcnn.cli.output import print_metrics
 from classic_rcnn.detector import BUNDLED
-from classic_rcnn.pipeline.machine import Machine
-from classic_rcnn.pipeline.run import Run
-from classic_rcnn.pipeline.source import Source
+from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.run import Run
+from classic_rcnn.runs.source import Source
 
 
 def main() -> None:

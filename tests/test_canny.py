@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from classic_rcnn.boxes import as_boxes
-from classic_rcnn.canny import snap_to_edges
+from classic_rcnn.ops.canny import snap_to_edges
 
 
 @pytest.fixture

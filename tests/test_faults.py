@@ -15,10 +15,10 @@ import torch
 import classic_rcnn as rcnn
 from classic_rcnn.cli.main import app, run_plainly
 from classic_rcnn.data.export import export_labels
-from classic_rcnn.pipeline import tuning_stage
-from classic_rcnn.pipeline.head_stages import HeadStages
-from classic_rcnn.pipeline.run_folder import read_record
-from classic_rcnn.presets import PRESETS
+from classic_rcnn.recipe.presets import PRESETS
+from classic_rcnn.runs import tuning_stage
+from classic_rcnn.runs.head_stages import HeadStages
+from classic_rcnn.runs.run_folder import read_record
 from classic_rcnn.training.sgd import Sgd
 
 # The command, in a process that kills itself so many seconds after a stage, or the saving of the model, begins.
@@ -26,7 +26,8 @@ PROGRAM = """
 import os, signal, threading, torch
 from classic_rcnn import Detector
 from classic_rcnn.cli.main import app
-from classic_rcnn.pipeline import stages, tuning_stage
+from classic_rcnn.runs import stages
+from classic_rcnn.runs import tuning_stage
 
 def doomed(function, name=None):
     def call(own, *arguments):
@@ -50,7 +51,7 @@ def start():
         pytest.skip("needs SIGKILL and a fork server")
     context = multiprocessing.get_context("forkserver")
     heavy = ["timm", "torch._dynamo", "torchvision.models.detection", "sklearn.svm", "sklearn.linear_model"]
-    context.set_forkserver_preload(["classic_rcnn.cli.main", "classic_rcnn.pipeline.run", *heavy])
+    context.set_forkserver_preload(["classic_rcnn.cli.main", "classic_rcnn.runs.run", *heavy])
 
     def call(arguments, stage=None, delay=0):
         names = {"arguments": arguments, "stage": stage, "delay": delay, "threads": torch.get_num_threads()}

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from classic_rcnn import RcnnError, Recipe, __version__
-from classic_rcnn.features.weights import find_weights
+from classic_rcnn.model.weights import find_weights
 
 ROOT = Path(__file__).parents[1]
 OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index")

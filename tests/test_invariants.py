@@ -11,8 +11,8 @@ from classic_rcnn.boxes import as_boxes, iou
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.detections import Detections
 from classic_rcnn.evaluation.metrics import compute_metrics
-from classic_rcnn.features.warping import place, warp
-from classic_rcnn.suppression import nms
+from classic_rcnn.ops.nms import nms
+from classic_rcnn.ops.warping import place, warp
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=HealthCheck)
 

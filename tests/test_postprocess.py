@@ -6,8 +6,8 @@ import torchvision
 from classic_rcnn import postprocess
 from classic_rcnn.boxes import as_boxes
 from classic_rcnn.heads import Heads, Linear
-from classic_rcnn.settings import Nms
-from classic_rcnn.suppression import nms, vote
+from classic_rcnn.ops.nms import nms, vote
+from classic_rcnn.recipe.settings import Nms
 
 
 def detect(boxes, margins, offsets=None, **settings):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from classic_rcnn import RcnnError, Recipe
-from classic_rcnn.presets import PRESETS
-from classic_rcnn.recipe import read_settings
+from classic_rcnn.recipe.presets import PRESETS
+from classic_rcnn.recipe.recipe import read_settings
 
 
 def test_defaults_are_the_papers():

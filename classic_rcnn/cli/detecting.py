@@ -32,16 +32,16 @@ def detect(
     from collections import Counter
 
     from classic_rcnn.cli.output import print_json, print_table
-    from classic_rcnn.pipeline.detect_folder import DetectFolder
-    from classic_rcnn.pipeline.inputs import find_inputs
+    from classic_rcnn.runs.detect_folder import DetectFolder
+    from classic_rcnn.runs.inputs import find_inputs
 
     folder = DetectFolder(out, export)
     inputs = find_inputs(sources)
     folder.check(inputs)
 
     from classic_rcnn.detector import Detector
-    from classic_rcnn.pipeline.detect import detect_all
-    from classic_rcnn.pipeline.machine import Machine
+    from classic_rcnn.runs.detect import detect_all
+    from classic_rcnn.runs.machine import Machine
 
     detector = Detector.load(model, device=device)
     frames, faults = detect_all(detector, inputs, folder, min_score, Machine(device, jobs))
@@ -75,8 +75,8 @@ def evaluate(
     """Score a model, or a file of detections, against labelled images."""
     from classic_rcnn.cli.output import print_json, print_metrics
     from classic_rcnn.data.splits import evaluation_split
-    from classic_rcnn.pipeline.progress import say
-    from classic_rcnn.pipeline.source import Source
+    from classic_rcnn.progress import say
+    from classic_rcnn.runs.source import Source
 
     if (model is None) == (detections is None):
         raise RcnnError("give either --model RUN or --detections FILE")
@@ -91,13 +91,13 @@ def evaluate(
         from dataclasses import replace
 
         from classic_rcnn.detector import Detector
-        from classic_rcnn.pipeline import api
-        from classic_rcnn.pipeline.run_folder import warn_if_trained_on
+        from classic_rcnn.runs import evaluating
+        from classic_rcnn.runs.run_folder import warn_if_trained_on
 
         assert model is not None
         detector = Detector.load(model, device=device)
         warn_if_trained_on(model, dataset)
-        metrics = api.evaluate(
+        metrics = evaluating.evaluate(
             detector if min_score is None else replace(detector, min_score=min_score), dataset, jobs=jobs
         )
     (print_json if as_json else print_metrics)(metrics)

@@ -14,7 +14,7 @@ def download(
 ) -> None:
     """Download a public data set, ready to train on; the same command resumes."""
     from classic_rcnn.data.downloads import download_data
-    from classic_rcnn.pipeline.progress import track
+    from classic_rcnn.progress import track
 
     name = name.lower()
     folder = download_data(name, out.expanduser(), track)

@@ -41,9 +41,9 @@ def propose(
     """Find region proposals, with their recall and MABO where there are labels."""
     from classic_rcnn.cli import output
     from classic_rcnn.evaluation.recall import proposal_quality
-    from classic_rcnn.pipeline import propose as proposing
-    from classic_rcnn.pipeline.machine import Machine
-    from classic_rcnn.pipeline.source import Source
+    from classic_rcnn.runs import propose as proposing
+    from classic_rcnn.runs.machine import Machine
+    from classic_rcnn.runs.source import Source
 
     if model and (preset or recipe_file or changes):
         raise RcnnError("give either --model or a recipe, not both")
@@ -81,7 +81,7 @@ def cache(
 ) -> None:
     """Show what the cache holds, or free its space."""
     from classic_rcnn.cli.output import print_table
-    from classic_rcnn.pipeline.cache import Cache
+    from classic_rcnn.runs.cache import Cache
     from classic_rcnn.units import file_size
 
     store = Cache(folder)

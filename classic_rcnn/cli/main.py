@@ -10,7 +10,7 @@ import typer
 from classic_rcnn import __version__
 from classic_rcnn.cli import detecting, downloading, explaining, inspecting, sweeping, training
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.pipeline.memory import advising_on_memory
+from classic_rcnn.runs.memory import advising_on_memory
 
 
 def new_app() -> typer.Typer:

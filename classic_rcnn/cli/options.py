@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.presets import PRESETS
+from classic_rcnn.recipe.presets import PRESETS
 
 if TYPE_CHECKING:
     from classic_rcnn.data.splits import Splits
-    from classic_rcnn.pipeline.machine import Machine
-    from classic_rcnn.recipe import Recipe
+    from classic_rcnn.recipe.recipe import Recipe
+    from classic_rcnn.runs.machine import Machine
 
 # The paper preset on one core with bf16 and VNNI instructions. With AVX2 alone, allow twice as long.
 _CORE_SECONDS_AN_ITERATION, _CORE_SECONDS_AN_IMAGE = 2.0, 5.0
@@ -54,7 +54,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 def recipe_from(preset: str | None, file: Path | None, changes: list[str] | None, weights: Path | None) -> "Recipe":
     """The preset, then the file, then each ``--set``, then ``--weights``."""
-    from classic_rcnn.recipe import Recipe, read_settings
+    from classic_rcnn.recipe.recipe import Recipe, read_settings
 
     overrides = read_settings(file) if file else {}
     for change in changes or []:
@@ -71,7 +71,7 @@ def require_gpu(
     recipe: "Recipe", splits: "Splits", machine: "Machine", arguments: list[str], presets: Container[str] = PRESETS
 ) -> None:
     """For a command that named no preset: on a CPU, stop, and print it again with the ``presets`` that suit it."""
-    from classic_rcnn.features.hardware import runs_well
+    from classic_rcnn.ops.precision import runs_well
     from classic_rcnn.units import duration
 
     if machine.device.type != "cpu":

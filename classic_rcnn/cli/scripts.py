@@ -11,11 +11,11 @@ from typer import Argument
 from classic_rcnn.cli import options, sweeping
 from classic_rcnn.cli.main import new_app, run_plainly
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.pipeline.machine import Machine
-from classic_rcnn.pipeline.run import Run
-from classic_rcnn.pipeline.run_folder import read_record
-from classic_rcnn.pipeline.source import Source
-from classic_rcnn.recipe import Recipe
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.run import Run
+from classic_rcnn.runs.run_folder import read_record
+from classic_rcnn.runs.source import Source
 
 SCRIPTS = {
     "data": "01_data.py",

@@ -7,11 +7,11 @@ from typer import Option
 
 from classic_rcnn.cli import options
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.presets import PRESETS
+from classic_rcnn.recipe.presets import PRESETS
 
 if TYPE_CHECKING:
-    from classic_rcnn.recipe import Recipe
-    from classic_rcnn.studies import Study
+    from classic_rcnn.experiments.studies import Study
+    from classic_rcnn.recipe.recipe import Recipe
 
 Out = Annotated[Path, Option("--out", metavar="DIR", help="For results.csv and report.html.")]
 Subset = Annotated[int | None, Option(metavar="N", min=1, help="Use at most N images on each side.")]
@@ -47,9 +47,9 @@ def ablate(
 ) -> None:
     """Measure what a setting is worth, with error bars. The same command resumes."""
     from classic_rcnn.cli.output import print_ablation
-    from classic_rcnn.pipeline.machine import Machine
-    from classic_rcnn.pipeline.source import Source
-    from classic_rcnn.studies import ON_THE_TEST_SPLIT, suits
+    from classic_rcnn.experiments.studies import ON_THE_TEST_SPLIT, suits
+    from classic_rcnn.runs.machine import Machine
+    from classic_rcnn.runs.source import Source
 
     recipe = options.recipe_from(preset, recipe_file, changes, weights)
     chosen = _study_from(study, vary, recipe)
@@ -61,7 +61,7 @@ def ablate(
             suited = [name for name in PRESETS if study is None or suits(study, recipe.preset(name))]
             options.require_gpu(recipe, splits, machine, ["ablate", str(data), "--out", str(out), *which], suited)
 
-        from classic_rcnn.pipeline.sweep import Sweep
+        from classic_rcnn.experiments.sweep import Sweep
 
         ablation = Sweep(out, splits, recipe, chosen, machine).run(overwrite)
     print_ablation(ablation)
@@ -69,7 +69,7 @@ def ablate(
 
 
 def _study_from(name: str | None, vary: list[str] | None, recipe: "Recipe") -> "Study":
-    from classic_rcnn import studies
+    from classic_rcnn.experiments import studies
 
     if (name is None) == (not vary):
         raise RcnnError("give either --study NAME or --vary KEY=A,B,C")
@@ -105,9 +105,9 @@ def compare(
 ) -> None:
     """Train several presets on one split, and set them side by side. The same command resumes."""
     from classic_rcnn.cli.output import print_comparison
-    from classic_rcnn.pipeline.comparison import compare_presets
-    from classic_rcnn.pipeline.machine import Machine
-    from classic_rcnn.pipeline.source import Source
+    from classic_rcnn.experiments.comparison import compare_presets
+    from classic_rcnn.runs.machine import Machine
+    from classic_rcnn.runs.source import Source
 
     with Machine(device, jobs, cache, scheduler) as machine:
         names = [name.strip() for name in (presets or "").split(",") if name.strip()]

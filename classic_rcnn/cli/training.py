@@ -27,8 +27,8 @@ def train(
 ) -> None:
     """Train a detector and evaluate it. The same command resumes."""
     from classic_rcnn.cli.output import print_metrics
-    from classic_rcnn.pipeline.machine import Machine
-    from classic_rcnn.pipeline.source import Source
+    from classic_rcnn.runs.machine import Machine
+    from classic_rcnn.runs.source import Source
 
     recipe = options.recipe_from(preset, recipe_file, changes, weights)
     source = Source.of(data, format, images, train_split, test_split)
@@ -37,7 +37,7 @@ def train(
         if preset is None and recipe_file is None:
             options.require_gpu(recipe, splits, machine, ["train", str(data), "--out", str(out)])
 
-        from classic_rcnn.pipeline.run import Run
+        from classic_rcnn.runs.run import Run
 
         print_metrics(Run(out, splits, recipe, machine, source=source, overwrite=overwrite).evaluate())
     print(f"\nThe model is in {out / 'model'}, and the report in {out / 'report.html'}.")
@@ -52,8 +52,8 @@ def demo(
 ) -> None:
     """Train the small preset on generated shapes; run the bundled model on photographs."""
     from classic_rcnn.cli.output import print_metrics
-    from classic_rcnn.pipeline.demo import draw_photographs, run_demo
-    from classic_rcnn.pipeline.machine import Machine
+    from classic_rcnn.runs.demo import draw_photographs, run_demo
+    from classic_rcnn.runs.machine import Machine
 
     machine = Machine(device, jobs, cache)
     print_metrics(run_demo(out, machine, overwrite))

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.features.weights import timm_name
+from classic_rcnn.model.weights import timm_name
 
 _LAST_MAP = {"indices": 1, "norm": True, "intermediates_only": True}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from classic_rcnn.features.warping import Placement
+from classic_rcnn.ops.warping import Placement
 
 
 class DeviceImages:

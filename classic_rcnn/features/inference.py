@@ -10,10 +10,10 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from classic_rcnn.features import int8
-from classic_rcnn.features.hardware import FLOAT_TYPES, best_float
 from classic_rcnn.features.network import Network
-from classic_rcnn.settings import Precision
+from classic_rcnn.ops import int8
+from classic_rcnn.ops.precision import FLOAT_TYPES, best_float
+from classic_rcnn.recipe.settings import Precision
 from classic_rcnn.threads import Item, stream
 
 Copied = TypeVar("Copied", bound=Network)

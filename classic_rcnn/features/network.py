@@ -11,8 +11,8 @@ from torch import nn
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.backbones import Backbone
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import Layer
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import Layer
 
 DENSE_LAYERS: dict[Layer, tuple[str, ...]] = {"pool5": (), "fc6": ("fc6",), "fc7": ("fc6", "fc7")}
 

@@ -12,14 +12,14 @@ from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import centres, from_centres, sizes
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.backbones import Backbone
-from classic_rcnn.features.hardware import FLOAT_TYPES
 from classic_rcnn.features.network import float_arrays, load_arrays, seeded
 from classic_rcnn.features.pooling import roi_align, summed_area
-from classic_rcnn.features.weights import find_weights, read_weights
 from classic_rcnn.files import digest_of
 from classic_rcnn.heads import Linear
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import Pooling, resolved
+from classic_rcnn.model.weights import find_weights, read_weights
+from classic_rcnn.ops.precision import FLOAT_TYPES
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import Pooling, resolved
 
 # A box's row has four parts. Their weights are relative to its appearance, and were chosen on validation images.
 # Saved models depend on these numbers: to change one, make it a setting whose default is this value.

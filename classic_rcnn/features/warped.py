@@ -9,13 +9,14 @@ import torch
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.features import int8, packing
 from classic_rcnn.features.device_warping import DeviceImages
 from classic_rcnn.features.inference import FastNetwork
 from classic_rcnn.features.network import RegionNetwork, digest_of_arrays, float_arrays
-from classic_rcnn.features.warping import fill_colours, place, warp
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import Warp
+from classic_rcnn.ops import int8
+from classic_rcnn.ops.warping import fill_colours, place, warp
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import Warp
+from classic_rcnn.runs import packing
 from classic_rcnn.threads import stream
 
 # Input pixels in a batch. On a CPU, 16 crops of 227 keep each layer's maps within the processor's cache.

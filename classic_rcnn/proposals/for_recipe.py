@@ -3,8 +3,8 @@
 import numpy as np
 
 from classic_rcnn.proposals.search import selective_search
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import resolved
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 
 _TYPICAL_BOXES = {"single": 400, "fast": 2200, "quality": 10_000}
 

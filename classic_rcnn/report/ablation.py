@@ -8,10 +8,10 @@ import numpy as np
 
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.evaluation.bootstrap import RESAMPLES, interval
-from classic_rcnn.recipe import Recipe
+from classic_rcnn.experiments.studies import Study, Variant
+from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.report.html import write_page
 from classic_rcnn.report.tables import accuracy_cells, class_cells, write_records
-from classic_rcnn.studies import Study, Variant
 
 FEW_IMAGES = 30  #: under so many, the bootstrap's intervals are too narrow
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from classic_rcnn.boxes import area, sizes
 from classic_rcnn.data.dataset import Dataset, Sample
+from classic_rcnn.data.tiles import views_of
 from classic_rcnn.evaluation.mistakes import Cause, Mistakes
-from classic_rcnn.features.views import views_of
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import resolved
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 
 _MOST_PIECES = 2
 _FEW_OBJECTS, _FEW_MISTAKES = 30, 5

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter, ScalarFormatter
 
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.detections import Detections
-from classic_rcnn.recipe import Recipe
+from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.report.drawing import draw_boxes, draw_detections
 from classic_rcnn.report.html import write_page
 from classic_rcnn.report.plots import NARROW, colour, new_plot

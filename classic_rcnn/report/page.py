@@ -11,11 +11,11 @@ from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.detections import Detections
 from classic_rcnn.evaluation.mistakes import FALSE_POSITIVES, MISSES, Cause, Mistakes, find_mistakes
 from classic_rcnn.evaluation.voc import pr_curves
-from classic_rcnn.recipe import Recipe
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.report import gallery, plots
 from classic_rcnn.report.advice import advise
 from classic_rcnn.report.html import write_page
-from classic_rcnn.settings import resolved
 
 _CONFUSIONS = 3
 

@@ -9,8 +9,8 @@ import torch
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.features.inference import FastNetwork
 from classic_rcnn.features.network import digest_of_arrays, float_arrays
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import resolved
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.successors.max_pooling import roi_max_pool
 from classic_rcnn.successors.network import RoiNetwork
 from classic_rcnn.successors.trunk import input_size, input_zoom, resized

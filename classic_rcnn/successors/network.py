@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from classic_rcnn.features.network import Network
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import Layer
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import Layer
 from classic_rcnn.successors.rpn import ProposalNetwork
 from classic_rcnn.successors.trunk import STRIDE, Trunk
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from classic_rcnn.boxes import clip, decode, from_centres, sizes
-from classic_rcnn.settings import Rpn, resolved
+from classic_rcnn.ops.nms import nms
+from classic_rcnn.recipe.settings import Rpn, resolved
 from classic_rcnn.successors.trunk import STRIDE
-from classic_rcnn.suppression import nms
 
 _RATIOS = np.array([0.5, 1, 2])  # height over width
 _BEFORE_NMS = {"training": 12_000, "test": 6000}

@@ -10,8 +10,8 @@ from torch.nn import functional
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import encode
 from classic_rcnn.heads import Linear
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import resolved
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.successors.network import RoiNetwork
 from classic_rcnn.training.finetuning import SoftmaxModel
 from classic_rcnn.training.matching import Truth, best_match

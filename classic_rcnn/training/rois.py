@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from classic_rcnn.boxes import encode
-from classic_rcnn.recipe import Recipe
-from classic_rcnn.settings import resolved
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.successors.trunk import input_zoom, resized
 from classic_rcnn.threads import stream
 from classic_rcnn.training.matching import BACKGROUND, Truth, anchor_labels, best_match, roi_labels

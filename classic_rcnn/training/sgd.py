@@ -8,9 +8,9 @@ from torch import nn
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.features.hardware import FLOAT_TYPES
 from classic_rcnn.features.network import float_arrays, load_arrays, seeded
-from classic_rcnn.settings import Finetune, Precision, resolved
+from classic_rcnn.ops.precision import FLOAT_TYPES
+from classic_rcnn.recipe.settings import Finetune, Precision, resolved
 
 NEW_LAYER_RATE = 10
 

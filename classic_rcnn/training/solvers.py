@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from classic_rcnn.heads import Linear
-from classic_rcnn.settings import Svm
+from classic_rcnn.recipe.settings import Svm
 
 BIAS_MULTIPLIER = 10  # the bias is penalised as the weight of a constant feature of this size
 _TOLERANCE = 2e-3  # the joint solver stops once three steps take less than this share off every objective

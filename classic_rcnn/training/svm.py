@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from classic_rcnn.heads import Linear
-from classic_rcnn.settings import Svm
+from classic_rcnn.recipe.settings import Svm
 from classic_rcnn.training.solvers import fit_joint, fit_liblinear
 
 HARD = -1.0001  #: a negative that scores over this enters the cache

@@ -10,8 +10,8 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.features.device_warping import DeviceImages
 from classic_rcnn.features.network import RegionNetwork
 from classic_rcnn.features.warped import warp_for
-from classic_rcnn.features.warping import fill_colours, place
-from classic_rcnn.recipe import Recipe
+from classic_rcnn.ops.warping import fill_colours, place
+from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.threads import stream
 from classic_rcnn.training.matching import BACKGROUND, Truth, window_labels
 

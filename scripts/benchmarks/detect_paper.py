@@ -17,8 +17,8 @@ from selective_search import opencv_preset
 from timing import alternate, compare, new_parser, print_machine
 
 from classic_rcnn import Detector, load_dataset, selective_search
-from classic_rcnn.features.hardware import FLOAT_TYPES, runs_well
-from classic_rcnn.features.int8 import Int8Conv
+from classic_rcnn.ops.int8 import Int8Conv
+from classic_rcnn.ops.precision import FLOAT_TYPES, runs_well
 
 Case = tuple[np.ndarray, int]  # an image, and how many boxes both sides score in it
 

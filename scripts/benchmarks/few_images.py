@@ -7,9 +7,9 @@ from timing import new_parser
 
 from classic_rcnn import Recipe
 from classic_rcnn.evaluation.metrics import compute_metrics
-from classic_rcnn.pipeline.machine import Machine
-from classic_rcnn.pipeline.source import Source
-from classic_rcnn.pipeline.stages import Stages
+from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.source import Source
+from classic_rcnn.runs.stages import Stages
 
 
 def main() -> None:

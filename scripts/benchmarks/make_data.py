@@ -17,7 +17,7 @@ import numpy as np
 from classic_rcnn import Dataset
 from classic_rcnn.boxes import iou, sizes
 from classic_rcnn.data.export import export_labels
-from classic_rcnn.pipeline.source import Source
+from classic_rcnn.runs.source import Source
 
 WIDTH, HEIGHT, OBJECTS = 4000, 3000, 150
 

@@ -8,10 +8,10 @@ from timing import new_parser
 
 from classic_rcnn import Detector, load_dataset
 from classic_rcnn.evaluation.metrics import compute_metrics
-from classic_rcnn.features import packing
 from classic_rcnn.features.warped import WarpedRegions, warp_for
-from classic_rcnn.pipeline.machine import Machine
-from classic_rcnn.pipeline.patches import Patch, by_image, patches_of, proposals_of
+from classic_rcnn.runs import packing
+from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.patches import Patch, by_image, patches_of, proposals_of
 
 
 class Unrounded(WarpedRegions):

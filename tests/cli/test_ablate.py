@@ -8,9 +8,9 @@ import pytest
 
 from classic_rcnn import Recipe
 from classic_rcnn.data.export import export_labels
-from classic_rcnn.pipeline.source import Source
-from classic_rcnn.pipeline.trial import Trial
-from classic_rcnn.studies import STUDIES, named
+from classic_rcnn.experiments.studies import STUDIES, named
+from classic_rcnn.experiments.trial import Trial
+from classic_rcnn.runs.source import Source
 
 ROWS = dict(zip(STUDIES, (6, 3, 5, 6, 12, 7, 2, 3, 7), strict=True))
 

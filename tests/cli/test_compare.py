@@ -6,7 +6,7 @@ import re
 import pytest
 
 from classic_rcnn.cli.scripts import SUCCESSOR_SCRIPTS
-from classic_rcnn.pipeline import comparison
+from classic_rcnn.experiments import comparison
 
 
 @pytest.fixture

@@ -6,12 +6,13 @@ import torch
 import torchvision
 
 from classic_rcnn import RcnnError, Recipe, load_image, selective_search, warp
-from classic_rcnn.features import hardware, int8
 from classic_rcnn.features.network import RegionNetwork, seeded
 from classic_rcnn.features.warped import WarpedExtractor
-from classic_rcnn.features.weights import read_weights
-from classic_rcnn.pipeline.tuning_stage import pretrained_network
-from classic_rcnn.settings import Features
+from classic_rcnn.model.weights import read_weights
+from classic_rcnn.ops import int8
+from classic_rcnn.ops import precision as hardware
+from classic_rcnn.recipe.settings import Features
+from classic_rcnn.runs.tuning_stage import pretrained_network
 from classic_rcnn.threads import torch_threads
 
 CPU = torch.device("cpu")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from classic_rcnn.features import packing
+from classic_rcnn.runs import packing
 
 
 @pytest.mark.parametrize("least", [0, -0.4])

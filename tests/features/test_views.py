@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from classic_rcnn import Detections, Recipe
-from classic_rcnn.features.views import views_of
+from classic_rcnn.data.tiles import views_of
 
 TILED = Recipe.preset("modern", {"pooling.zoom": 1.0, "pooling.overlap": 0.25, "pooling.size": 400})
 

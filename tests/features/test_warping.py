@@ -5,7 +5,7 @@ import torch
 from classic_rcnn import RcnnError, warp
 from classic_rcnn.boxes import as_boxes
 from classic_rcnn.features.device_warping import DeviceImages
-from classic_rcnn.features.warping import IMAGENET_MEAN, fill_colours, place
+from classic_rcnn.ops.warping import IMAGENET_MEAN, fill_colours, place
 
 MODES = ["anisotropic", "square-context", "square-pad"]
 WHITE = np.full((200, 300, 3), 255, np.uint8)

@@ -3,9 +3,9 @@ import pytest
 
 from classic_rcnn import Dataset, Recipe
 from classic_rcnn.evaluation.mistakes import Cause, Mistakes
-from classic_rcnn.presets import PRESETS
+from classic_rcnn.recipe.auto import derive
+from classic_rcnn.recipe.presets import PRESETS
 from classic_rcnn.report.advice import advise
-from classic_rcnn.training.open_settings import derive
 
 
 def objects(count=40, side=100, image=400):

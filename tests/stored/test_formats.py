@@ -7,7 +7,7 @@ import pytest
 
 import classic_rcnn as rcnn
 from classic_rcnn.cli.main import app
-from classic_rcnn.pipeline.run_folder import read_record
+from classic_rcnn.runs.run_folder import read_record
 
 
 @pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)

@@ -6,7 +6,7 @@ from torch import nn
 from classic_rcnn import RcnnError, Recipe
 from classic_rcnn.boxes import centres, sizes
 from classic_rcnn.features.network import seeded
-from classic_rcnn.settings import Rpn
+from classic_rcnn.recipe.settings import Rpn
 from classic_rcnn.successors.max_pooling import roi_max_pool
 from classic_rcnn.successors.network import RoiNetwork
 from classic_rcnn.successors.rpn import ProposalNetwork

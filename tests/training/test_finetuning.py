@@ -5,9 +5,9 @@ import torch
 from classic_rcnn import RcnnError, Recipe, selective_search
 from classic_rcnn.features.network import RegionNetwork, seeded
 from classic_rcnn.features.warped import warp_for
-from classic_rcnn.pipeline.patches import patches_of
-from classic_rcnn.pipeline.tuning_stage import pretrained_network
-from classic_rcnn.settings import Finetune
+from classic_rcnn.recipe.settings import Finetune
+from classic_rcnn.runs.patches import patches_of
+from classic_rcnn.runs.tuning_stage import pretrained_network
 from classic_rcnn.training.finetuning import WindowClassifier
 from classic_rcnn.training.sgd import Sgd
 from classic_rcnn.training.windows import Images, WindowSampler

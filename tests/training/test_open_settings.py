@@ -1,7 +1,7 @@
 import numpy as np
 
 from classic_rcnn import Dataset, Recipe
-from classic_rcnn.training.open_settings import derive
+from classic_rcnn.recipe.auto import derive
 
 MODERN = Recipe.preset("modern")
 

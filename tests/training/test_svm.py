@@ -3,7 +3,7 @@ import pytest
 from sklearn.svm import LinearSVC
 
 from classic_rcnn.heads import Linear
-from classic_rcnn.settings import Svm
+from classic_rcnn.recipe.settings import Svm
 from classic_rcnn.training.scaling import feature_scale
 from classic_rcnn.training.svm import Examples, Miner
 

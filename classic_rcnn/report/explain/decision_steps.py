@@ -6,12 +6,12 @@ import numpy as np
 
 from classic_rcnn.boxes import iou
 from classic_rcnn.detections import Detections
-from classic_rcnn.features.warping import warp
+from classic_rcnn.ops.warping import warp
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.report.drawing import Colour, class_colour
 from classic_rcnn.report.explain.pictures import WHITE, YELLOW, Picture
 from classic_rcnn.report.explain.step import RIVAL_COLOURS, SOME, Step, crowd
 from classic_rcnn.report.explain.trace import Lineage, Trace
-from classic_rcnn.settings import resolved
 
 _FEW = 8  # rows of a table
 _CASES = 3  # survivors that are shown with the boxes that they removed

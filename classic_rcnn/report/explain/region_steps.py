@@ -9,16 +9,16 @@ from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import centres, decode, from_centres, sizes
 from classic_rcnn.features.pooled import PooledRegions
 from classic_rcnn.features.warped import WarpedExtractor, warp_for
-from classic_rcnn.features.warping import warp
+from classic_rcnn.ops.warping import warp
 from classic_rcnn.proposals.modes import MODES
 from classic_rcnn.proposals.native import first_hierarchy
 from classic_rcnn.proposals.search import shrink
+from classic_rcnn.recipe.settings import WarpMode
 from classic_rcnn.report.drawing import Colour
 from classic_rcnn.report.explain.merging import moments_of, painted_regions, region_boxes
 from classic_rcnn.report.explain.pictures import WHITE, YELLOW, Picture, heat, palette_for
 from classic_rcnn.report.explain.step import RIVAL_COLOURS, SOME, Step, crowd
 from classic_rcnn.report.explain.trace import Lineage, Trace
-from classic_rcnn.settings import WarpMode
 from classic_rcnn.successors.extractor import RoiRegions
 from classic_rcnn.successors.trunk import STRIDE
 

@@ -9,11 +9,11 @@ import torch
 
 from classic_rcnn import postprocess
 from classic_rcnn.boxes import iou
+from classic_rcnn.data.tiles import View, views_of
 from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector, Scored
 from classic_rcnn.extractors import Regions
-from classic_rcnn.features.views import View, views_of
-from classic_rcnn.settings import resolved
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.threads import on_one_thread, stream
 
 

@@ -1,0 +1,70 @@
+"""The parts of an image that the detector looks at, one at a time: the whole, and for small objects, tiles."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from classic_rcnn.boxes import centres, sizes
+from classic_rcnn.detections import Detections
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
+
+_WORTH_TILING = 1.3  # tiles must magnify this much over the whole view
+_MOST_PIXELS = 50e6  # of a zoomed image, which bounds the time that one takes
+_TOUCHING = 0.01  # of a tile's side
+
+
+@dataclass(frozen=True)
+class View:
+    window: tuple[int, int, int, int]  #: a box in the image
+    #: Left, top, right, bottom: how far the next tile reaches into this one; 0 at the image's own edge.
+    overlaps: tuple[float, float, float, float] = (0, 0, 0, 0)
+    #: Objects whose longer side is under this are left to the tiles.
+    least_side: float = 0
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.window[2] - self.window[0], self.window[3] - self.window[1]
+
+    @property
+    def origin(self) -> np.ndarray:
+        """Add this to a box in the view to get the box in the image."""
+        return np.array(self.window[:2] * 2, np.float32)
+
+    def crop(self, image: np.ndarray) -> np.ndarray:
+        x1, y1, x2, y2 = self.window
+        return image[y1:y2, x1:x2]
+
+    def report(self, found: Detections) -> Detections:
+        """The detections that this view answers for, in the image's pixels.
+
+        A box at an inner edge of a tile may be part of an object. The next tile sees that object whole.
+        """
+        overlaps, size, centre = np.array(self.overlaps), np.array(self.size), centres(found.boxes)
+        gaps = np.hstack([found.boxes[:, :2], size - found.boxes[:, 2:]])
+        clear = (gaps > _TOUCHING * size.max()) & (np.hstack([centre, size - centre]) > overlaps / 4)
+        own = found.select((clear | (overlaps == 0)).all(axis=1) & (sizes(found.boxes).max(axis=1) >= self.least_side))
+        return Detections(own.boxes + self.origin, own.scores, own.labels)
+
+
+def views_of(width: int, height: int, recipe: Recipe) -> list[View]:
+    """The whole image, and then its tiles if ``pooling.zoom`` shows it much larger than the whole view does."""
+    settings = recipe.pooling
+    zoom = min(resolved(settings.zoom), math.sqrt(_MOST_PIXELS / (width * height)))
+    if recipe.features.method != "pool" or zoom * max(width, height) < _WORTH_TILING * settings.size:
+        return [View((0, 0, width, height))]
+    side = max(round(settings.size / zoom), 1)
+    overlap = resolved(settings.overlap) * side
+
+    def spans(length: int) -> list[tuple[int, int, float, float]]:
+        count = max(math.ceil((length - overlap) / (side - overlap)), 1)
+        starts = np.linspace(0, max(length - side, 0), count).round().astype(int).tolist()
+        return [(at, min(at + side, length), overlap * (at > 0), overlap * (at + side < length)) for at in starts]
+
+    tiles = [
+        View((x1, y1, x2, y2), (left, top, right, bottom))
+        for y1, y2, top, bottom in spans(height)
+        for x1, x2, left, right in spans(width)
+    ]
+    return [View((0, 0, width, height), least_side=0.75 * overlap), *tiles]

@@ -1,0 +1,1 @@
+"""Studies, ablations and comparisons: many detectors, measured in one way."""

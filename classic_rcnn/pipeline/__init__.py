@@ -1,1 +1,0 @@
-"""Arranging the stages: cache, workers and run folders."""

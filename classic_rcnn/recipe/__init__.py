@@ -1,0 +1,1 @@
+"""Settings, presets, and the rules for the settings that are left at ``auto``."""

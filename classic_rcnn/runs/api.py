@@ -1,0 +1,47 @@
+"""Training from Python."""
+
+from os import PathLike
+from pathlib import Path
+
+from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.splits import Splits
+from classic_rcnn.detector import Detector
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.runs.cluster_stages import stages_for
+from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.preflight import check_before_starting
+from classic_rcnn.runs.run import Run
+from classic_rcnn.runs.source import require_readable
+
+
+def train(
+    data: Dataset,
+    recipe: Recipe,
+    *,
+    out: str | PathLike[str] | None = None,
+    cache: str | PathLike[str] | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+) -> Detector:
+    """Train on all of ``data``. The same call again goes on from whatever is cached.
+
+    Args:
+        out: a run folder for the recipe, the record of the stages and the model.
+        cache: the cache's folder, by default the user's.
+        device: ``auto``, ``cpu`` or ``cuda``.
+        jobs: images worked on at once, by default one a core. The result does not depend on it.
+        overwrite: use ``out`` even if it holds another run or other files.
+        scheduler: the address of a Dask cluster that shares the images and the cache.
+    """
+    if len(data) == 0:
+        raise RcnnError("the data set has no images to train on")
+    with Machine(device, jobs, cache, scheduler) as machine:
+        if out is not None:
+            splits = Splits(data, data.subset([]), "all", "none", [])
+            return Run(Path(out), splits, recipe, machine, overwrite=overwrite).train()
+        require_readable(data)
+        check_before_starting(stages := stages_for(data, recipe, machine))
+        return stages.detector()

@@ -1,0 +1,91 @@
+"""Where work runs: the device, the workers and the cache. None of these is part of a recipe."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+
+import joblib
+
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.progress import track
+from classic_rcnn.runs.cache import Cache
+from classic_rcnn.threads import on_one_thread, stream, torch_threads
+
+if TYPE_CHECKING:
+    import torch
+
+    from classic_rcnn.runs.cluster import Cluster
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_JOBS = 16  # by default: each worker holds an image's features, up to 200 MB
+
+
+class MachineOptions(NamedTuple):
+    device: str
+    jobs: int
+    cache: Path
+    scheduler: str | None
+
+
+class Machine:
+    """With a ``scheduler``, use it in a ``with`` block, which ends the connection."""
+
+    def __init__(
+        self,
+        device: str = "auto",
+        jobs: int | None = None,
+        cache: str | PathLike[str] | None = None,
+        scheduler: str | None = None,
+    ):
+        if jobs is not None and jobs < 1:
+            raise RcnnError(f"jobs must be 1 or more; got {jobs}")
+        self.device_name = device
+        self.jobs: int = jobs or min(joblib.cpu_count(), _MOST_JOBS)
+        self.cache = Cache(None if cache is None else Path(cache))
+        #: Enough to make the same machine in another process.
+        self.options = MachineOptions(device, self.jobs, self.cache.folder, scheduler)
+        self.cluster = None if scheduler is None else _connect(scheduler, self.cache)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.cluster is not None:
+            self.cluster.close()
+
+    @property
+    def description(self) -> str:
+        import torch
+
+        cores = f"{self.jobs} CPU {'core' if self.jobs == 1 else 'cores'}"
+        return f"{torch.cuda.get_device_name()} and {cores}" if self.device.type == "cuda" else cores
+
+    @cached_property
+    def device(self) -> "torch.device":
+        from classic_rcnn.ops.precision import choose_device
+
+        return choose_device(self.device_name)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
+        """Run ``function`` on every item in parallel, for results small enough to keep."""
+        tasks = (joblib.delayed(on_one_thread)(function, item) for item in items)
+        with torch_threads(None):
+            results = joblib.Parallel(self.jobs, backend="threading", return_as="generator")(tasks)
+            return list(track(results, len(items), description))
+
+    def stream(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
+        """Like :meth:`map`, for results that must be used and dropped one by one."""
+        return track(stream(function, items, self.jobs), len(items), description)
+
+
+def _connect(address: str, cache: Cache) -> "Cluster":
+    if find_spec("distributed") is None:
+        raise RcnnError('--scheduler needs Dask: in a clone of classic_rcnn, run pip install ".[cluster]"')
+    from classic_rcnn.runs.cluster import Cluster
+
+    return Cluster(address, cache)

@@ -2,31 +2,57 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 
-from classic_rcnn.errors import RcnnError
+from classic_rcnn.errors import RcnnError, message_of
 from classic_rcnn.files import write_file
+from classic_rcnn.outputs import check_output, first_bytes
+from classic_rcnn.recipe.recipe import Recipe
 
 FORMAT = 1
 DOCUMENT = "model.json"
 _MARK = "classic_rcnn_model"
+_WEIGHTS = f"weights-{'[0-9a-f]' * 16}.safetensors"
+
+
+class _Document(msgspec.Struct):
+    """What every ``model.json`` holds. Other keys are let through."""
+
+    weights: str
+    classes: Annotated[list[str], msgspec.Meta(min_length=1)]
+    min_score: float
+    recipe: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
+    extractor: dict[str, Any]
+    trained_on: list[str] = []
+
+    def __post_init__(self) -> None:
+        Recipe().override(self.recipe)  # which checks every setting
 
 
 def write_model(folder: Path, document: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """The weights are named by their hash and written first, so a reader finds the old model or the new, whole."""
-    if (folder / DOCUMENT).exists() and _MARK.encode() not in (folder / DOCUMENT).read_bytes():
-        raise RcnnError(f"{folder / DOCUMENT} belongs to another program; save the model in another folder")
+    check_output(folder / DOCUMENT, _is_ours, "belongs to another program; save the model in another folder")
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     weights = folder / _weights_name(content)
     write_file(weights, content)
     document = {_MARK: FORMAT, "weights": weights.name, **document}
     write_file(folder / DOCUMENT, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
-    for earlier in set(folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors")) - {weights}:
+    for earlier in set(folder.glob(_WEIGHTS)) - {weights}:
         earlier.unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    """A damaged ``model.json`` may have lost its mark. It is then known by its weights, or by the run around it."""
+    start, folder = first_bytes(path), path.parent
+    is_in_run = folder.name == "model" and (folder.parent / "run.json").exists()
+    return not start or _MARK.encode() in start or any(folder.glob(_WEIGHTS)) or is_in_run
 
 
 def read_document(path: Path) -> tuple[Path, dict[str, Any]]:
@@ -37,14 +63,23 @@ def read_document(path: Path) -> tuple[Path, dict[str, Any]]:
         if (path / "run.json").exists():
             cause = "this run has not finished; run its train command again"
         raise RcnnError(f"{path}: no model here: {cause}")
-    try:
+    with naming_damage(folder):
         document = json.loads((folder / DOCUMENT).read_bytes())
-        newer = document[_MARK] > FORMAT
-    except (ValueError, LookupError, TypeError):
-        raise RcnnError(f"{folder / DOCUMENT}: damaged, or not a classic_rcnn model") from None
-    if newer:
-        raise RcnnError(f"{folder}: the model has format {document[_MARK]}, newer than {FORMAT}; upgrade classic_rcnn")
-    return folder, document
+        if document[_MARK] <= FORMAT:
+            msgspec.convert(document, _Document)
+            return folder, document
+    raise RcnnError(f"{folder}: the model has format {document[_MARK]}, newer than {FORMAT}; upgrade classic_rcnn")
+
+
+@contextmanager
+def naming_damage(folder: Path) -> Iterator[None]:
+    """Around code that reads a model's document: a key that is missing, or of the wrong type, names the file."""
+    try:
+        yield
+    except RcnnError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise RcnnError(f"{folder / DOCUMENT}: damaged, or not a classic_rcnn model ({message_of(error)})") from None
 
 
 def read_arrays(folder: Path, document: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from classic_rcnn.data.splits import evaluation_split
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import write_file
 from classic_rcnn.model.storage import read_document
+from classic_rcnn.outputs import check_output, first_bytes
 from classic_rcnn.recipe.auto import derive
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs.machine import Machine
@@ -68,7 +69,5 @@ def write_proposals(path: Path, data: Dataset, proposals: list[np.ndarray]) -> N
 
 def require_replaceable(path: Path) -> None:
     """Refuse to write over anything but earlier proposals."""
-    if path.exists():
-        with path.open("rb") as file:
-            if not re.match(rb'\[\{"image":".*","image_id":.*,"boxes":', file.read(4096)):
-                raise RcnnError(f"{path}: exists, and does not hold proposals; choose another file")
+    start = re.compile(rb'\[\{"image":".*","image_id":.*,"boxes":')
+    check_output(path, lambda file: start.match(first_bytes(file)), "does not hold proposals; choose another file")

@@ -81,12 +81,12 @@ def cache(
 ) -> None:
     """Show what the cache holds, or free its space."""
     from classic_rcnn.cli.output import print_table
-    from classic_rcnn.runs.cache import Cache
+    from classic_rcnn.runs.cache import NETWORKS, Cache
     from classic_rcnn.units import file_size
 
     store = Cache(folder)
-    if clear:  # these can be days of work, and an unfinished run has no other copy
-        store.pinned |= {f"finetuning/{path.stem}" for path, _ in store.entries() if path.parent.name == "finetuning"}
+    if clear:  # even those of finished runs, since a change of any later setting starts from them
+        store.pinned |= {f"{NETWORKS}/{path.stem}" for path, _ in store.entries() if path.parent.name == NETWORKS}
     if prune or clear:
         print(f"Freed {file_size(store.prune(0 if clear else None))}.")
     counts: Counter[str] = Counter()
@@ -97,3 +97,5 @@ def cache(
     if counts:
         print_table(["Stage", "Entries", "Size"], [(k, f"{counts[k]:,}", file_size(n)) for k, n in sizes.most_common()])
     print(f"{store.folder}: {file_size(sizes.total())} of {file_size(store.limit)} (set by RCNN_CACHE_GB)")
+    if clear and counts[NETWORKS]:
+        print(f"Fine-tuned networks and checkpoints are kept. To give them up, delete {store.folder / NETWORKS}.")

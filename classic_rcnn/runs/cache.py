@@ -1,4 +1,4 @@
-"""The cache: arrays on disk under a fingerprint of all that they depend on. Any entry can be rebuilt."""
+"""The cache: arrays on disk under a fingerprint of all that they depend on. Any entry can be computed again."""
 
 import hashlib
 import os
@@ -18,7 +18,9 @@ from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import PARTIAL_PREFIX, write_file
 
-_SUFFIX = ".rcnn-entry"
+#: The kind of entry that may be the only copy of days of work: fine-tuned networks and their checkpoints.
+NETWORKS = "finetuning"
+_SUFFIX, _RELEASED = ".rcnn-entry", ".rcnn-released"
 _ABANDONED_AFTER = 3600  # seconds after which a partial file has no writer
 
 
@@ -40,7 +42,10 @@ def default_folder() -> Path:
 
 
 class Cache:
-    """Safe for several threads and runs at once. Past its limit, the least recently used entries go."""
+    """Safe for several threads and runs at once. Past its limit, the least recently used entries go.
+
+    An entry of ``NETWORKS`` is evicted by no process until the run that needs it has released it.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = (folder or default_folder()).expanduser().resolve()
@@ -95,6 +100,12 @@ class Cache:
     def remove(self, key: str) -> None:
         self.path_of(key).unlink(missing_ok=True)
 
+    def release(self, key: str | None) -> None:
+        """Let a fine-tuned network be evicted, now that its run has its result. To use it again takes that back."""
+        if key is not None and self.has(key):
+            with suppress(OSError):
+                self.path_of(key).with_suffix(_RELEASED).touch()
+
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """Every entry, least recently used first. Other files in the folder are none of the cache's business."""
         found = []
@@ -107,15 +118,24 @@ class Cache:
         """Evict down to the limit, clear away what killed runs left half written, and return the bytes freed."""
         with self._pruning:
             self._written = freed = 0
-            entries, pinned = self.entries(), {self.path_of(key) for key in list(self.pinned)}
+            entries, kept = self.entries(), {self.path_of(key) for key in list(self.pinned)}
+            kept |= {path for path, stat in entries if path.parent.name == NETWORKS and not _is_released(path, stat)}
             excess = sum(stat.st_size for _, stat in entries) - (self.limit if limit is None else limit)
             for path, stat in entries:
                 partial = path.name.startswith(PARTIAL_PREFIX)
-                if time.time() - stat.st_mtime > _ABANDONED_AFTER if partial else freed < excess and path not in pinned:
+                if time.time() - stat.st_mtime > _ABANDONED_AFTER if partial else freed < excess and path not in kept:
                     with suppress(OSError):
                         path.unlink()
                         freed += stat.st_size
+                        path.with_suffix(_RELEASED).unlink(missing_ok=True)
             return freed
 
     def path_of(self, key: str) -> Path:
         return self.folder / f"{key}{_SUFFIX}"
+
+
+def _is_released(path: Path, stat: os.stat_result) -> bool:
+    """Whether an entry was released after it was last read or written."""
+    with suppress(FileNotFoundError):
+        return path.with_suffix(_RELEASED).stat().st_mtime_ns >= stat.st_mtime_ns
+    return False

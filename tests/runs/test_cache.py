@@ -38,6 +38,22 @@ def test_the_least_recently_used_go_first_but_not_pinned_entries_or_other_files(
     assert sorted(path.stem for path in (tmp_path / "kind").iterdir()) == ["b", "mine"]
 
 
+def test_no_process_evicts_a_checkpoint_or_a_network_that_a_run_still_needs(tmp_path, monkeypatch):
+    keys = ["finetuning/a-checkpoint", "finetuning/needed", "finetuning/released", "finetuning/used-again"]
+    own = Cache(tmp_path)
+    for key in keys:
+        own.write(key, KILOBYTE)
+    own.release("finetuning/released")
+    own.release("finetuning/used-again")
+    for path in tmp_path.glob("*/*"):
+        os.utime(path, (1, 1))
+    own.read("finetuning/used-again")
+    monkeypatch.setenv("RCNN_CACHE_GB", "0")
+    Cache(tmp_path).write("features/another-runs", KILOBYTE)
+    assert [own.has(key) for key in keys] == [True, True, False, True]
+    assert Cache(tmp_path).prune() == 0
+
+
 def test_writing_keeps_to_the_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("RCNN_CACHE_GB", "0.000005")
     cache = Cache(tmp_path)

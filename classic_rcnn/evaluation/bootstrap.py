@@ -13,14 +13,19 @@ CONFIDENCE = 0.95
 _AT_ONCE = 100  # resamples, which bounds memory
 
 
-def resampled_maps(data: Dataset, matches: Mapping[str, Matches], resamples: int = RESAMPLES) -> np.ndarray:
+def resampled_maps(
+    data: Dataset, matches: Mapping[str, Matches], resamples: int = RESAMPLES, groups: np.ndarray | None = None
+) -> np.ndarray:
     """VOC07 mAP on each of so many draws of the images, with replacement.
 
-    The draws depend on the number of images alone, so two detectors' figures pair up and can be subtracted.
+    Images with the same number in ``groups`` are drawn together, since near-copies are no new evidence. The draws
+    depend on the groups alone, so two detectors' figures pair up and can be subtracted.
     """
-    rng, even = np.random.default_rng(0), np.full(len(data), 1 / len(data))
+    numbers, group_of = np.unique(np.arange(len(data)) if groups is None else groups, return_inverse=True)
+    rng, even = np.random.default_rng(0), np.full(len(numbers), 1 / len(numbers))
     counts = [min(_AT_ONCE, resamples - start) for start in range(0, resamples, _AT_ONCE)]
-    return np.concatenate([weighted_maps(data, matches, rng.multinomial(len(data), even, n)) for n in counts])
+    draws = (rng.multinomial(len(numbers), even, count)[:, group_of] for count in counts)
+    return np.concatenate([weighted_maps(data, matches, times) for times in draws])
 
 
 def weighted_maps(data: Dataset, matches: Mapping[str, Matches], times: np.ndarray) -> np.ndarray:

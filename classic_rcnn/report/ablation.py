@@ -1,11 +1,13 @@
 """A sweep's results, as a table and as a page."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from classic_rcnn.data.near_copies import separable_groups
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.evaluation.bootstrap import RESAMPLES, interval
 from classic_rcnn.experiments.studies import Study, Variant
@@ -13,7 +15,7 @@ from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.report.html import write_page
 from classic_rcnn.report.tables import accuracy_cells, class_cells, write_records
 
-FEW_IMAGES = 30  #: under so many, the bootstrap's intervals are too narrow
+FEW_IMAGES = 30  #: under so many, the bootstrap's intervals are too narrow to call a variant better or worse
 
 
 @dataclass(eq=False)
@@ -55,6 +57,18 @@ class Ablation:
     splits: Splits
     recipe: Recipe
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """For each image that is evaluated on, the index of its first near-copy. Near-copies count as one image."""
+        first: dict[int, int] = {}
+        groups = separable_groups(self.splits.test.samples)[0].tolist()
+        return np.array([first.setdefault(group, index) for index, group in enumerate(groups)])
+
+    @cached_property
+    def distinct_images(self) -> int:
+        """How many of those groups have objects to find."""
+        return len(set(self.groups[[sample.has_objects for sample in self.splits.test]]))
+
     @property
     def baseline(self) -> Row | None:
         """The study's own; if that failed, the first that did not."""
@@ -69,8 +83,12 @@ class Ablation:
             verdict = "baseline"
         elif np.array_equal(row.resampled, baseline.resampled, equal_nan=True):
             verdict = "no change"
+        elif low <= 0 <= high:
+            verdict = "within the noise"
+        elif self.distinct_images < FEW_IMAGES:
+            verdict = "too few images"
         else:
-            verdict = "better" if low > 0 else "worse" if high < 0 else "within the noise"
+            verdict = "better" if low > 0 else "worse"
         return Difference(value, low, high, verdict)
 
     def published_difference(self, row: Row) -> float | None:
@@ -78,9 +96,12 @@ class Ablation:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(self.splits.notes)
-        if len(self.splits.test) < FEW_IMAGES:
-            notes.append(f"With only {len(self.splits.test)} images to evaluate on, the true intervals are wider.")
+        notes = [*self.splits.notes, *self.splits.warnings]
+        if self.distinct_images < FEW_IMAGES:
+            notes.append(
+                f"Distinct images with objects to evaluate on: {self.distinct_images}. With under {FEW_IMAGES} "
+                "the true intervals are wider than these, so no variant is called better or worse."
+            )
         return notes
 
     def write_table(self, path: Path) -> None:

@@ -41,6 +41,13 @@ def test_the_interval_tells_a_real_difference_from_luck():
     assert interval(maps(150, 0.5, seed=2), baseline)[1] < 0
 
 
+def test_copies_of_the_images_make_the_interval_no_narrower():
+    (data, found), copies = results(20, 0.7), np.repeat(np.arange(20), 5)
+    copied = data.subset(copies)
+    drawn_together = resampled_maps(copied, voc.match(copied, [found[i] for i in copies]), 100, groups=copies)
+    assert drawn_together == pytest.approx(resampled_maps(data, voc.match(data, found), 100))
+
+
 def test_a_draw_with_no_objects_is_left_out():
     data = Dataset.from_arrays([np.zeros((32, 32, 3), np.uint8)] * 2, [BOXES[:1], []], [[0], []])
     found = [Detections(BOXES[:1], np.ones(1), np.zeros(1, int)), Detections.empty()]

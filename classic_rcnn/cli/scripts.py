@@ -59,8 +59,8 @@ def first_script(body: Body, successor: str | None = None) -> None:
                 f"the script for this recipe is scripts/{SUCCESSOR_SCRIPTS.get(own or '', SCRIPTS['data'])}"
             )
         source, machine = (Source.of(data, format, images, train_split, test_split), Machine(device, None, cache))
-        run = Run(out, source.splits(), recipe, machine, source=source, overwrite=overwrite)
-        _perform(SUCCESSOR_SCRIPTS[successor] if successor else SCRIPTS["data"], body, run)
+        with Run(out, source.splits(out), recipe, machine, source=source, overwrite=overwrite) as run:
+            _perform(SUCCESSOR_SCRIPTS[successor] if successor else SCRIPTS["data"], body, run)
 
     _launch(command, body.__globals__["__doc__"])
 
@@ -75,11 +75,12 @@ def later_script(stage: str, body: Body) -> None:
         if record.recipe["features.method"] == "roi":
             raise RcnnError(f"{folder}: this run trains in one stage; see {' and '.join(SUCCESSOR_SCRIPTS.values())}")
         machine = Machine(record.device, jobs, record.cache)
-        run = Run(folder, record.source.splits(), Recipe().override(record.recipe), machine, source=record.source)
-        for earlier in list(SCRIPTS)[: list(SCRIPTS).index(stage)]:
-            if earlier in run.keys and earlier not in run.record.stages:
-                raise RcnnError(f"{folder}: run scripts/{SCRIPTS[earlier]} {folder} first")
-        _perform(SCRIPTS[stage], body, run)
+        splits, recipe = record.source.splits(folder), Recipe().override(record.recipe)
+        with Run(folder, splits, recipe, machine, source=record.source) as run:
+            for earlier in list(SCRIPTS)[: list(SCRIPTS).index(stage)]:
+                if earlier in run.keys and earlier not in run.record.stages:
+                    raise RcnnError(f"{folder}: run scripts/{SCRIPTS[earlier]} {folder} first")
+            _perform(SCRIPTS[stage], body, run)
 
     _launch(command, body.__globals__["__doc__"])
 

@@ -55,7 +55,7 @@ def ablate(
     chosen = _study_from(study, vary, recipe)
     with Machine(device, jobs, cache, scheduler) as machine:
         source = Source.of(data, format, images, train_split, test_split)
-        splits = source.splits(spare_test=study not in ON_THE_TEST_SPLIT, subset=subset)
+        splits = source.splits(out, spare_test=study not in ON_THE_TEST_SPLIT, subset=subset)
         if preset is None and recipe_file is None:
             which = ["--study", study] if study else [word for text in vary or [] for word in ("--vary", text)]
             suited = [name for name in PRESETS if study is None or suits(study, recipe.preset(name))]
@@ -114,8 +114,10 @@ def compare(
         names = names or [name for name in PRESETS if name != "paper" or machine.device.type == "cuda"]
         recipes = {name: options.recipe_from(name, None, changes, weights) for name in names}
         source = Source.of(data, format, images, train_split, test_split)
-        comparison = compare_presets(out, source, source.splits(subset=subset), recipes, machine, overwrite)
+        comparison = compare_presets(out, source, source.splits(out, subset=subset), recipes, machine, overwrite)
     print_comparison(comparison)
+    for warning in comparison.splits.warnings:
+        print(warning)
     _finish(out, comparison.errors)
 
 

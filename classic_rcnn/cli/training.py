@@ -33,13 +33,14 @@ def train(
     recipe = options.recipe_from(preset, recipe_file, changes, weights)
     source = Source.of(data, format, images, train_split, test_split)
     with Machine(device, jobs, cache, scheduler) as machine:
-        splits = source.splits()
+        splits = source.splits(out)
         if preset is None and recipe_file is None:
             options.require_gpu(recipe, splits, machine, ["train", str(data), "--out", str(out)])
 
         from classic_rcnn.runs.run import Run
 
-        print_metrics(Run(out, splits, recipe, machine, source=source, overwrite=overwrite).evaluate())
+        with Run(out, splits, recipe, machine, source=source, overwrite=overwrite) as run:
+            print_metrics(run.evaluate())
     print(f"\nThe model is in {out / 'model'}, and the report in {out / 'report.html'}.")
 
 

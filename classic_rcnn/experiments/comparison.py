@@ -38,19 +38,19 @@ def compare_presets(
 ) -> Comparison:
     """Train each preset in ``folder/NAME``, or take the run that is there. One that fails does not stop the rest."""
     asked = [fingerprint(name, recipe.changes()) for name, recipe in recipes.items()]
-    claim_results(folder, "comparison", asked, splits, overwrite)
     comparison = Comparison(splits, _spread(splits.test, _SHOWN_IMAGES), machine.description)
-    for name, recipe in recipes.items():
-        say(f"\n{name}")
-        outcome = _in_own_process(
-            _contender, folder / name, source, splits, recipe, machine.options, comparison.shown, overwrite
-        )
-        if isinstance(outcome, str):
-            say(f"{name} failed: {outcome}")
-        comparison.outcomes[name] = outcome
-    if comparison.contenders or not (folder / "results.csv").exists():
-        comparison.write_table(folder / "results.csv")
-        comparison.write_report(folder / "report.html")
+    with claim_results(folder, "comparison", asked, splits, overwrite):
+        for name, recipe in recipes.items():
+            say(f"\n{name}")
+            outcome = _in_own_process(
+                _contender, folder / name, source, splits, recipe, machine.options, comparison.shown, overwrite
+            )
+            if isinstance(outcome, str):
+                say(f"{name} failed: {outcome}")
+            comparison.outcomes[name] = outcome
+        if comparison.contenders or not (folder / "results.csv").exists():
+            comparison.write_table(folder / "results.csv")
+            comparison.write_report(folder / "report.html")
     return comparison
 
 
@@ -92,8 +92,11 @@ def _contender(
     shown: list[int],
     overwrite: bool,
 ) -> Contender:
-    with Machine(*options) as machine, advising_on_memory():
-        run = Run(folder, splits, recipe, machine, source=source, overwrite=overwrite)
+    with (
+        Machine(*options) as machine,
+        advising_on_memory(),
+        Run(folder, splits, recipe, machine, source=source, overwrite=overwrite) as run,
+    ):
         metrics, detector, test = run.evaluate(), run.train(), splits.test
         proposals = run.stages.proposals(detector, test)
         found, stages = read_results(folder / "detections.json", test), run.record.stages
@@ -101,7 +104,9 @@ def _contender(
             recipe=detector.recipe,
             metrics=metrics,
             # As in the papers' tables, the search is left out: presets share it, so only the first would pay.
-            train_seconds=sum(stages[stage].seconds for stage in run.stages.keys if stage != "proposals"),
+            train_seconds=sum(
+                stages[stage].seconds for stage in stages if stage in run.stages.keys.keys() - {"proposals"}
+            ),
             step_seconds=_time_detection(detector, test, machine),
             peak_memory=max(done.memory for done in stages.values()),
             model_bytes=sum(path.stat().st_size for path in (folder / "model").iterdir()),

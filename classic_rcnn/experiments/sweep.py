@@ -1,11 +1,12 @@
 """An ablation: one detector for each variant of a recipe. Whatever the variants share, the cache computes once."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.errors import RcnnError, message_of
@@ -26,7 +27,7 @@ from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.memory import advising_on_memory
 from classic_rcnn.runs.preflight import make_room, say_the_plan
 from classic_rcnn.runs.results_folder import claim_results
-from classic_rcnn.runs.run_folder import write_json
+from classic_rcnn.runs.run_folder import read_metrics, write_json
 from classic_rcnn.runs.source import require_readable
 from classic_rcnn.runs.stages import Stages
 from classic_rcnn.units import duration, file_size
@@ -52,7 +53,14 @@ class Sweep:
     def run(self, overwrite: bool = False) -> Ablation:
         """Fill in every row that the folder lacks. One that fails gets a message, and the rest go on."""
         asked = [fingerprint("variant", self.recipe.changes(), entry.variant.overrides) for entry in self.entries]
-        claim_results(self.folder, "sweep", asked, self.splits, overwrite)
+        with claim_results(self.folder, "sweep", asked, self.splits, overwrite):
+            self._fill_in()
+        for entry in self.entries:
+            if entry.row.is_done:
+                self.machine.cache.release(entry.keys.get("finetuning"))
+        return self.ablation
+
+    def _fill_in(self) -> None:
         self._plan()
         if self.machine.cluster is not None:
             self._on_cluster()
@@ -64,7 +72,6 @@ class Sweep:
                 self.ablation.write_table(self.folder / "results.csv")
         self.ablation.write_table(self.folder / "results.csv")
         self.ablation.write_report(self.folder / "report.html")
-        return self.ablation
 
     def _stages(self, entry: _Entry) -> Stages:
         """Made anew for each use, since each holds a network."""
@@ -148,13 +155,15 @@ class Sweep:
         write_file(folder / "recipe.toml", entry.recipe.to_toml())
         write_results(folder / "detections.json", [sample.id for sample in test], test.category_ids, trial.found)
         write_json(folder / "seconds.json", [round(trial.seconds, 2), round(trial.train_seconds, 2)])
-        write_json(folder / "metrics.json", compute_metrics(test, trial.found, trial.min_score))
+        metrics = compute_metrics(test, trial.found, trial.min_score)
+        write_json(folder / "metrics.json", metrics | {"notes": metrics["notes"] + self.splits.warnings})
         self._read(entry)
 
     def _read(self, entry: _Entry) -> None:
         row, test = entry.row, self.splits.test
         folder = self.folder / row.folder
-        metrics = json.loads((folder / "metrics.json").read_bytes())
-        row.seconds, row.train_seconds = json.loads((folder / "seconds.json").read_bytes())
-        row.resampled = resampled_maps(test, voc.match(test, read_results(folder / "detections.json", test)))
+        metrics, times = read_metrics(folder), (folder / "seconds.json").read_bytes()
+        row.seconds, row.train_seconds = msgspec.json.decode(times, type=tuple[float, float])
+        matches = voc.match(test, read_results(folder / "detections.json", test))
+        row.resampled = resampled_maps(test, matches, groups=self.ablation.groups)
         row.metrics = metrics

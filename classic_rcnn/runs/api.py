@@ -41,7 +41,10 @@ def train(
     with Machine(device, jobs, cache, scheduler) as machine:
         if out is not None:
             splits = Splits(data, data.subset([]), "all", "none", [])
-            return Run(Path(out), splits, recipe, machine, overwrite=overwrite).train()
+            with Run(Path(out), splits, recipe, machine, overwrite=overwrite) as run:
+                return run.train()
         require_readable(data)
         check_before_starting(stages := stages_for(data, recipe, machine))
-        return stages.detector()
+        detector = stages.detector()
+        machine.cache.release(stages.keys.get("finetuning"))
+        return detector

@@ -25,10 +25,9 @@ def run_demo(folder: Path, machine: Machine, overwrite: bool = False) -> dict[st
     # The data waits elsewhere until the run has made sure that the folder holds nothing of the user's.
     with TemporaryDirectory() as scratch:
         splits = Source.of(write_demo_data(Path(scratch))).splits()
-        run = Run(folder, splits, recipe, machine, source=Source.of(kept), overwrite=overwrite)
-        shutil.copytree(scratch, kept, dirs_exist_ok=True)
-        metrics = run.evaluate()
-        detector = Detector.load(folder, device=machine.device_name)
+        with Run(folder, splits, recipe, machine, source=Source.of(kept), overwrite=overwrite) as run:
+            shutil.copytree(scratch, kept, dirs_exist_ok=True)
+            metrics, detector = run.evaluate(), run.train()
         images = [sample.image() for sample in splits.test.samples[:12]]
     save_image(folder / "pictures" / "shapes.jpg", _sheet_of_detections(detector, images, columns=4))
     return metrics

@@ -2,10 +2,11 @@
 
 import json
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from classic_rcnn.data.splits import Splits
@@ -13,8 +14,9 @@ from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import OUTPUT_MARK, remove_partial_files, write_file
+from classic_rcnn.files import digest_of, remove_partial_files, write_file
 from classic_rcnn.model import storage as model_file
+from classic_rcnn.outputs import lock_folder, mark_if_empty
 from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs import run_folder
@@ -23,7 +25,8 @@ from classic_rcnn.runs.cluster_stages import stages_for
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.memory import advising_on_memory, peak_memory
 from classic_rcnn.runs.preflight import check_before_starting
-from classic_rcnn.runs.run_folder import RECORD, Done, Record, write_json
+from classic_rcnn.runs.run_folder import RECORD, RunRecord, StageRecord, write_json
+from classic_rcnn.runs.sides import sides_to_record
 from classic_rcnn.runs.source import Source, require_readable
 from classic_rcnn.runs.stages import described
 from classic_rcnn.units import duration
@@ -33,6 +36,8 @@ _CURVES = {"finetuning": ("losses.json", "losses"), "svms": ("mining.json", "min
 
 
 class Run:
+    """Use it in a ``with`` block: it keeps other commands out of its folder until the block ends."""
+
     def __init__(
         self,
         folder: Path,
@@ -46,30 +51,45 @@ class Run:
         """Start a run, or go on with the one in ``folder``. Nothing is written until every check has passed."""
         self.folder, self.splits, self._started = folder, splits, time.time()
         digests, cache = run_folder.digests_of(splits.train), str(machine.cache.folder)
-        self.record = Record(
+        self.record = RunRecord(
             run_folder.FORMAT, recipe.flat(), source, cache, machine.device_name, splits.train_name, digests
         )
-        is_users = run_folder.holds_files(folder)  # or a run's, and marked already
-        try:
-            earlier = run_folder.claim(folder, self.record)
-        except RcnnError:
-            if not overwrite:
-                raise
-            earlier = None
+        earlier = run_folder.claim(folder, self.record, splits, overwrite)
         self.stages = stages_for(splits.train, recipe, machine)
         self.keys = self._fingerprints()
-        if earlier is not None:
-            self.record.stages = {k: done for k, done in earlier.stages.items() if done.fingerprint == self.keys.get(k)}
-        if "evaluation" not in self.record.stages:
+        if "evaluation" not in self._still_valid(earlier):
             require_readable([*splits.train, *splits.test])
             check_before_starting(self.stages, len(splits.test))
-        if not is_users:
-            write_file(folder / OUTPUT_MARK, "")
-        self._note("data", 0)
-        write_file(folder / "recipe.toml", self.stages.recipe.to_toml())
-        sides = {"train": (splits.train_name, splits.train), "test": (splits.test_name, splits.test)}
-        names = {side: [sample.name for sample in data] for side, (_, data) in sides.items()}
-        write_json(folder / "splits.json", {f"{side}_split": name for side, (name, _) in sides.items()} | names)
+        with ExitStack() as stack:
+            stack.enter_context(lock_folder(folder))
+            # Another command may have used the folder while the checks ran.
+            earlier = run_folder.claim(folder, self.record, splits, overwrite)
+            self.record.stages = self._still_valid(earlier)
+            self.record.model_digest = earlier.model_digest if earlier else ""
+            self.record.held_out = sides_to_record(folder, splits)
+            mark_if_empty(folder)
+            self._record_stage("data", 0)
+            if "model" in self.record.stages or not (folder / "model").exists():  # else they describe the old model
+                self._write_recipe_and_splits()
+            self._lock = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def _still_valid(self, earlier: RunRecord | None) -> dict[str, StageRecord]:
+        stages = earlier.stages if earlier else {}
+        return {name: stage for name, stage in stages.items() if stage.fingerprint == self.keys.get(name)}
+
+    def _write_recipe_and_splits(self) -> None:
+        splits = self.splits
+        write_file(self.folder / "recipe.toml", self.stages.recipe.to_toml())
+        names = {"train": [sample.name for sample in splits.train], "test": [sample.name for sample in splits.test]}
+        write_json(
+            self.folder / "splits.json", {"train_split": splits.train_name, "test_split": splits.test_name} | names
+        )
 
     def _fingerprints(self) -> dict[str, str]:
         train, test, stages = self.splits.train, self.splits.test, self.stages
@@ -89,37 +109,40 @@ class Run:
                 if name in _CURVES:
                     file, array = _CURVES[name]
                     write_file(self.folder / file, json.dumps(np.round(result.get(array, []), 5).tolist()))
-                self._note(name, seconds, int(result.get("memory", 0)))
+                self._record_stage(name, seconds, int(result.get("memory", 0)))
 
     def train(self) -> Detector:
         """Every stage. The model is saved in the folder."""
-        if "model" in self.record.stages:
-            with suppress(RcnnError):  # a model that is lost or damaged is made again
-                return Detector.load(self.folder, device=self.record.device)
+        if detector := self._saved_model():
+            return detector
         for stage in self.stages.keys:  # one by one, so that each is on record as soon as it ends
             self.complete(stage)
         detector = self.stages.detector()
-        for name in _EVALUATION_FILES:  # they speak of the model that is about to go
-            (self.folder / name).unlink(missing_ok=True)
         detector.save(self.folder / "model")
-        self._note("model", 0)
+        # An evaluation of this same run stays until it is written anew. Any other speaks of a model that has gone.
+        if self.record.stages.pop("evaluation", None) is None:
+            for name in _EVALUATION_FILES:
+                (self.folder / name).unlink(missing_ok=True)
+        self._write_recipe_and_splits()
+        self.record.model_digest = digest_of(self.folder / "model" / model_file.DOCUMENT)
+        self._record_stage("model", 0)
+        self.stages.machine.cache.release(self.keys.get("finetuning"))
         for folder in (self.folder, self.folder / "model"):
             remove_partial_files(folder, older_than=self._started)
         return detector
 
     def evaluate(self) -> dict[str, Any]:
         """Train, then detect in the test images; write the detections, the metrics and the report."""
-        if "evaluation" in self.record.stages and all((self.folder / name).is_file() for name in _EVALUATION_FILES):
-            with suppress(ValueError):
-                if self._has_model():
-                    say("Nothing has changed: every stage is cached.")
-                    return json.loads((self.folder / "metrics.json").read_bytes())
+        if (metrics := self._saved_metrics()) and self._has_model():
+            say("Nothing has changed: every stage is cached.")
+            return metrics
         detector, test = self.train(), self.splits.test
         started = time.perf_counter()
         with peak_memory() as peak, advising_on_memory("evaluation"):
             found = self.stages.detect(detector, test)
         metrics = compute_metrics(test, found, detector.min_score)
         seconds = time.perf_counter() - started
+        metrics["notes"] += self.splits.warnings
         say(f"evaluation: done in {duration(seconds)}")
         write_results(self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found)
         write_json(self.folder / "metrics.json", metrics)
@@ -139,22 +162,43 @@ class Run:
             seconds=times | {"evaluation": seconds},
             notes=[self.splits.summary, *self.splits.notes],
         )
-        self._note("evaluation", seconds, peak.bytes)
+        self._record_stage("evaluation", seconds, peak.bytes)
         return metrics
 
+    def _saved_model(self) -> Detector | None:
+        """This run's model, unless it is lost or damaged."""
+        if "model" in self.record.stages:
+            with suppress(RcnnError), model_file.naming_damage(self.folder / "model"):
+                return Detector.load(self.folder / "model", device=self.record.device)
+        return None
+
     def _has_model(self) -> bool:
+        """A model whose files are just as they were saved need not be loaded to know that it is sound."""
         with suppress(RcnnError):
-            return "model" in self.record.stages and bool(
-                model_file.read_arrays(*model_file.read_document(self.folder))
-            )
-        return False
+            folder, document = model_file.read_document(self.folder / "model")
+            if "model" in self.record.stages and digest_of(folder / model_file.DOCUMENT) == self.record.model_digest:
+                return bool(model_file.read_arrays(folder, document))
+        return self._saved_model() is not None
+
+    def _saved_metrics(self) -> dict[str, Any] | None:
+        """This run's metrics, unless a file of its evaluation is lost or damaged."""
+        if "evaluation" not in self.record.stages:
+            return None
+        with suppress(FileNotFoundError, ValueError):
+            metrics = run_folder.read_metrics(self.folder)
+            msgspec.json.decode((self.folder / "detections.json").read_bytes(), type=list[msgspec.Raw])
+            has_report = (self.folder / "report.html").read_bytes().rstrip().endswith(b"</html>")
+            # Only a run of version 0.2, which records no digest of its model, can lack a warning that is due.
+            if has_report and (self.record.model_digest or set(self.splits.warnings) <= set(metrics["notes"])):
+                return metrics
+        return None
 
     def _curve(self, stage: str) -> list[Any]:
         path = self.folder / _CURVES[stage][0]
         with suppress(FileNotFoundError, ValueError):
-            return json.loads(path.read_bytes()) if stage in self.keys else []
+            return msgspec.json.decode(path.read_bytes(), type=list[float | list[int]]) if stage in self.keys else []
         return []
 
-    def _note(self, stage: str, seconds: float, memory: int = 0) -> None:
-        self.record.stages[stage] = Done(self.keys[stage], round(float(seconds), 2), memory)
+    def _record_stage(self, stage: str, seconds: float, memory: int = 0) -> None:
+        self.record.stages[stage] = StageRecord(self.keys[stage], round(float(seconds), 2), memory)
         write_json(self.folder / RECORD, self.record)

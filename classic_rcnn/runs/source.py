@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from classic_rcnn.data.loading import read_collection
 from classic_rcnn.data.splits import Splits, choose_splits
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.progress import say
+from classic_rcnn.runs.sides import earlier_sides
 from classic_rcnn.units import image_count
 
 
@@ -43,12 +45,15 @@ class Source(msgspec.Struct, frozen=True):
             say(line)
         return collection
 
-    def splits(self, spare_test: bool = False, subset: int | None = None) -> Splits:
-        """``spare_test`` uses ``test`` only if it is named, as tuning must. ``subset`` caps each side's images."""
+    def splits(self, folder: Path | None = None, *, spare_test: bool = False, subset: int | None = None) -> Splits:
+        """The two sides. Images keep the side that they had in the run, sweep or comparison in ``folder``.
+
+        ``spare_test`` uses ``test`` only if it is named, as tuning must. ``subset`` caps each side's images.
+        """
         collection, named = self.read(), (self.train_split, self.test_split)
         if spare_test and self.test_split is None and "test" not in (collection.split_name(n) for n in named if n):
             collection = _without_test(collection)
-        splits = choose_splits(collection, *named)
+        splits = choose_splits(collection, *named, partial(earlier_sides, folder) if folder else None)
         if subset is not None and subset < max(len(splits.train), len(splits.test)):
             note = f"A subset: at most {subset:,} images on each side, chosen by their content."
             train, test = _some(splits.train, subset), _some(splits.test, subset)

@@ -28,7 +28,14 @@ class Trial:
     def arrays(self) -> Arrays:
         figures = np.array([self.min_score, self.seconds, self.train_seconds])
         counts = np.array(list(map(len, self.found)))
-        return vars(Detections.concatenate(self.found)) | {"counts": counts, "figures": figures}
+        every = Detections.concatenate(self.found)
+        return {
+            "boxes": every.boxes,
+            "scores": every.scores,
+            "labels": every.labels,
+            "counts": counts,
+            "figures": figures,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Trial":

@@ -1,5 +1,7 @@
 """The commands that use a model: detect and evaluate."""
 
+import math
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from classic_rcnn.units import image_count
 MinScore = Annotated[
     float | None, Option(metavar="S", min=0, max=1, help="The least score kept; by default the model's own.")
 ]
+_SCORES = "S|CLASS=S,..."
 
 
 def detect(
@@ -23,39 +26,46 @@ def detect(
     export: Annotated[
         str | None, Option(metavar="FORMAT", help="Also write coco, voc or yolo labels, to correct and train on.")
     ] = None,
-    min_score: MinScore = None,
+    min_score: Annotated[
+        str | None, Option(metavar=_SCORES, help="The least score kept; by default the model's own.")
+    ] = None,
+    every: Annotated[int, Option(metavar="N", min=1, help="Take every Nth frame of a video.")] = 1,
     device: options.Device = "auto",
     jobs: options.Jobs = None,
     as_json: options.Json = False,
 ) -> None:
     """Find objects in images, folders and videos, and draw them."""
-    from collections import Counter
-
-    from classic_rcnn.cli.output import print_json, print_table
+    from classic_rcnn.cli.output import print_found, print_json_list
+    from classic_rcnn.data.inputs import find_inputs
+    from classic_rcnn.detections import thresholds
+    from classic_rcnn.progress import say
     from classic_rcnn.runs.detect_folder import DetectFolder
-    from classic_rcnn.runs.inputs import find_inputs
 
-    folder = DetectFolder(out, export)
-    inputs = find_inputs(sources)
-    folder.check(inputs)
+    asked = _parse_scores(min_score, low=0, high=1)
+    inputs, passed_over = find_inputs(sources)
+    folder = DetectFolder(out, inputs, export)
+    if passed_over:
+        say(f"Passed over, being neither images nor videos: {', '.join(map(str, passed_over))}")
 
     from classic_rcnn.detector import Detector
     from classic_rcnn.runs.detect import detect_all
     from classic_rcnn.runs.machine import Machine
 
-    detector = Detector.load(model, device=device)
-    frames, faults = detect_all(detector, inputs, folder, min_score, Machine(device, jobs))
-    if as_json:
-        print_json([frame.document(detector.classes) for frame in frames])
-    elif frames:
-        counts = Counter(detector.classes[label] for frame in frames for label in frame.found.labels)
-        if counts:
-            print_table(["Class", "Found"], counts.most_common())
-        print(f"Images: {len(frames):,}. Objects: {counts.total():,}. Pictures, counts and results are in {out}.")
-        if export:
-            print(f"The labels are in {folder.labels}.")
+    workers, detector = Machine(device, jobs).jobs, Detector.load(model, device=device)
+    least = thresholds(detector.classes, asked, detector.min_score)
+    with folder.open(detector.classes) as rows:
+        faults = detect_all(
+            lambda image: detector.detect(image, least.min()).above(least), folder, rows, workers, every
+        )
+        if as_json:
+            print_json_list(row.document() for row in rows)
+        elif rows:
+            print_found(rows)
+            print(f"Pictures, counts and results are in {out}.")
+            if export:
+                print(f"The labels are in {folder.labels}.")
     if faults:
-        raise RcnnError("\n".join(["these files could not be read:", *faults]))
+        raise RcnnError("\n".join(["these files could not be read, or not to their end:", *faults]))
 
 
 def evaluate(
@@ -64,7 +74,7 @@ def evaluate(
     detections: Annotated[Path | None, Option(metavar="FILE", help="Any tool's COCO results.")] = None,
     split: options.Split = None,
     min_score: Annotated[
-        float | None, Option(metavar="S", help="Where TP, FP and FN are counted; by default the model's, or 0.5.")
+        str | None, Option(metavar=_SCORES, help="Where TP, FP and FN are counted; by default the model's, or 0.5.")
     ] = None,
     format: options.Format = None,
     images: options.Images = None,
@@ -80,24 +90,43 @@ def evaluate(
 
     if (model is None) == (detections is None):
         raise RcnnError("give either --model RUN or --detections FILE")
-    name, dataset = evaluation_split(Source.of(data, format, images).read(need_images=detections is None), split)
-    say(f"Evaluating on {name} ({image_count(len(dataset))}).")
+    asked = _parse_scores(min_score)  # another tool's scores may have any range
+    collection = Source.of(data, format, images).read(need_images=detections is None)
     if detections is not None:
-        from classic_rcnn.evaluation.metrics import compute_metrics
-        from classic_rcnn.evaluation.results import read_results
+        from classic_rcnn.evaluation.scoring import score_results
 
-        metrics = compute_metrics(dataset, read_results(detections, dataset), 0.5 if min_score is None else min_score)
+        metrics = score_results(detections, collection, split, 0.5 if asked is None else asked)
     else:
         from dataclasses import replace
 
         from classic_rcnn.detector import Detector
+        from classic_rcnn.evaluation.leakage import recorded_training_images
         from classic_rcnn.runs import evaluating
-        from classic_rcnn.runs.run_folder import warn_if_trained_on
 
         assert model is not None
+        name, dataset = evaluation_split(collection, split)
+        say(f"Evaluating on {name} ({image_count(len(dataset))}).")
         detector = Detector.load(model, device=device)
-        warn_if_trained_on(model, dataset)
-        metrics = evaluating.evaluate(
-            detector if min_score is None else replace(detector, min_score=min_score), dataset, jobs=jobs
-        )
+        if not detector.trained_on:
+            detector = replace(detector, trained_on=recorded_training_images(model))
+        metrics = evaluating.evaluate(detector, dataset, min_score=asked, jobs=jobs)
     (print_json if as_json else print_metrics)(metrics)
+
+
+def _parse_scores(text: str | None, low: float = -math.inf, high: float = math.inf) -> float | dict[str, float] | None:
+    """The value of ``--min-score``: one number, or a number for each of some classes."""
+
+    def number(written: str) -> float:
+        try:
+            score = float(written)
+        except ValueError:
+            raise RcnnError(f"--min-score takes a number, or pairs as in cat=0.3,dog=0.6; got {text!r}") from None
+        if not low <= score <= high:
+            raise RcnnError(f"--min-score must be from {low:g} to {high:g}; got {written}")
+        return score
+
+    if text is None or "=" not in text:
+        return None if text is None else number(text)
+    # A pair ends at the first comma after its "=", so a class's name may hold commas.
+    pairs = re.findall(r"([^=]*)=?([^,]*),?", text)
+    return {name: number(score) for name, score in pairs if name or score}

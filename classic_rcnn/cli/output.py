@@ -1,6 +1,8 @@
 """What the commands print on standard output."""
 
 import json
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,21 @@ from classic_rcnn.units import duration, file_size, percent
 if TYPE_CHECKING:
     from classic_rcnn.report.ablation import Ablation
     from classic_rcnn.report.comparison import Comparison
+    from classic_rcnn.runs.detect_folder import Row
 
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=1))
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """Print what :func:`print_json` would, without holding the whole list."""
+    separator = ""
+    print("[", end="")
+    for item in items:
+        print(separator, textwrap.indent(json.dumps(item, indent=1), " "), sep="\n", end="")
+        separator = ","
+    print("\n]" if separator else "]")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -29,17 +42,51 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print()
 
 
+def print_found(rows: Iterable["Row"]) -> None:
+    """Images' objects are added up. A video shows the same objects again and again, so its frames' are not."""
+    images, objects = 0, Counter[str]()
+    frames, most = Counter[str](), defaultdict[str, Counter[str]](Counter)
+    for row in rows:
+        if row.frame is None:
+            images += 1
+            objects.update(row.found.counts())
+        else:
+            frames[str(row.source.path)] += 1
+            most[str(row.source.path)] |= Counter(row.found.counts())
+    if objects:
+        print_table(["Class", "Found"], objects.most_common())
+    if images:
+        print(f"Images: {images:,}. Objects: {objects.total():,}.")
+    for video, count in frames.items():
+        peaks = ", ".join(f"{name} {number:,}" for name, number in most[video].most_common())
+        print(f"{video}: Frames searched: {count:,}. Most in one frame: {peaks or 'nothing was found'}.")
+
+
 def print_metrics(metrics: Mapping[str, Any]) -> None:
+    from classic_rcnn.evaluation.metrics import threshold_notes
+
     old, new, counts = metrics["voc07"], metrics["voc12"], metrics["at_threshold"]
-    rows = [(name, percent(ap), percent(new["per_class"][name])) for name, ap in old["per_class"].items()]
-    print_table(["Class", "VOC07 AP %", "VOC12 AP %"], [*rows, ("mAP", percent(old["mAP"]), percent(new["mAP"]))])
+    by_class = isinstance(counts["min_score"], Mapping)
+    numbers = metrics.get("counts", {})  # the metrics.json of an older run has none
+    columns = {
+        "VOC07 AP %": {name: percent(ap) for name, ap in old["per_class"].items()},
+        "VOC12 AP %": {name: percent(ap) for name, ap in new["per_class"].items()},
+        "Threshold": {name: f"{score:g}" for name, score in counts["min_score"].items()} if by_class else None,
+        "Objects": {name: f"{count['true']:,}" for name, count in numbers.items()} or None,
+        "Found": {name: f"{count['found']:,}" for name, count in numbers.items()} or None,
+    }
+    shown = {title: cells for title, cells in columns.items() if cells is not None}
+    names = [name for name, count in numbers.items() if any(count.values())] or old["per_class"]
+    rows = [[name, *(cells.get(name, "-") for cells in shown.values())] for name in names]
+    print_table(["Class", *shown], [*rows, ["mAP", percent(old["mAP"]), percent(new["mAP"])]])
     for kind in ("AP", "AR"):
         print("COCO %: " + ", ".join(f"{k} {percent(v)}" for k, v in metrics["coco"].items() if k.startswith(kind)))
+    start = "each class's threshold" if by_class else f"score {counts['min_score']:g}"
     print(
-        f"From score {counts['min_score']:g}: TP {counts['TP']:,}, FP {counts['FP']:,}, FN {counts['FN']:,}, "
+        f"From {start}: TP {counts['TP']:,}, FP {counts['FP']:,}, FN {counts['FN']:,}, "
         f"precision {percent(counts['precision'])}%, recall {percent(counts['recall'])}%"
     )
-    for note in metrics["notes"]:
+    for note in (*threshold_notes(metrics), *metrics["notes"]):
         print(note)
 
 

@@ -1,4 +1,4 @@
-"""Why each false positive is false, and why each miss was missed, at one score threshold and by the VOC rules.
+"""Why each false positive is false, and why each miss was missed, at the score thresholds and by the VOC rules.
 
 The false positives' four causes are much like those of Hoiem et al., "Diagnosing Error in Object Detectors" (2012).
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from classic_rcnn.boxes import centres, iou
 from classic_rcnn.data.dataset import Dataset, Sample
-from classic_rcnn.detections import Detections
+from classic_rcnn.detections import Detections, MinScore, thresholds
 from classic_rcnn.evaluation.outcomes import FALSE, TRUE, overlaps
 from classic_rcnn.evaluation.voc import match_image
 
@@ -64,17 +64,17 @@ def find_mistakes(
     detections: Sequence[Detections],
     proposals: Sequence[np.ndarray],
     *,
-    min_score: float,
+    min_score: MinScore,
     nms_iou: float,
 ) -> Mistakes:
     """One row for each of the ``FP`` and ``FN`` that ``compute_metrics`` counts at ``min_score``.
 
     ``detections`` must go down to the lowest score: those under the threshold tell why an object was missed.
     """
-    parts = []
+    parts, least = [], thresholds(dataset.classes, min_score)
     for image, (sample, found, boxes) in enumerate(zip(dataset, detections, proposals, strict=True)):
         outcomes = match_image(sample, found)
-        confident = np.flatnonzero(found.scores >= min_score)
+        confident = np.flatnonzero(found.scores >= least[found.labels])
         parts.append(_false_positives(image, sample, found, confident[outcomes[confident] == FALSE]))
         parts.append(_misses(image, sample, found, outcomes, confident, boxes, nms_iou))
     return Mistakes.concatenate(parts)

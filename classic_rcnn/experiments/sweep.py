@@ -146,7 +146,7 @@ class Sweep:
         assert entry.recipe is not None
         folder, test = self.folder / entry.row.folder, self.splits.test
         write_file(folder / "recipe.toml", entry.recipe.to_toml())
-        write_results(folder / "detections.json", [sample.id for sample in test], test.category_ids, trial.found)
+        write_results(folder / "detections.json", test, trial.found)
         write_json(folder / "seconds.json", [round(trial.seconds, 2), round(trial.train_seconds, 2)])
         write_json(folder / "metrics.json", compute_metrics(test, trial.found, trial.min_score))
         self._read(entry)

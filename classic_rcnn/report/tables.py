@@ -1,24 +1,22 @@
 """CSV files, in which users' names stay text."""
 
 import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from classic_rcnn.files import write_file
+from classic_rcnn.files import atomic_path
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """None is an empty cell. Text that a spreadsheet would run as a formula gets a quote before it."""
-    table = io.StringIO()
-    csv.writer(table).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
-        for row in rows
-    )
-    write_file(path, table.getvalue().encode(errors="replace"))
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        csv.writer(file).writerows(
+            [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+            for row in rows
+        )
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:

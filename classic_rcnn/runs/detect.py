@@ -1,61 +1,83 @@
 """Running a detector over many images and videos."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from classic_rcnn.data.images import load_image
-from classic_rcnn.data.video import Video, write_video
+from classic_rcnn.data.inputs import Input
 from classic_rcnn.detections import Detections
-from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.progress import track
 from classic_rcnn.report.drawing import draw_detections, save_image
-from classic_rcnn.runs.detect_folder import DetectFolder, Frame
-from classic_rcnn.runs.inputs import Input
-from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.detect_folder import DetectFolder, Row, Rows
 from classic_rcnn.threads import stream, torch_threads
 
+Detect = Callable[[np.ndarray], Detections]
 
-def detect_all(
-    detector: Detector, inputs: Sequence[Input], folder: DetectFolder, min_score: float | None, machine: Machine
-) -> tuple[list[Frame], list[str]]:
-    """Fill the folder. Returns what was found, and a message for each file that could not be read."""
 
-    def look(image: np.ndarray) -> tuple[tuple[int, int], Detections, np.ndarray]:
-        found = detector.detect(image, min_score)
-        return (image.shape[1], image.shape[0]), found, draw_detections(image, found, detector.classes)
+def detect_all(detect: Detect, folder: DetectFolder, rows: Rows, jobs: int, every: int = 1) -> list[str]:
+    """Fill the folder and the rows. Return a message for each file that could not be read to its end."""
 
-    def in_image(source: Input) -> list[Frame]:
-        size, found, drawn = look(load_image(source.path))
-        save_image(folder.picture(source), drawn)
-        return [Frame(source, None, size, found)]
-
-    def in_video(source: Input) -> list[Frame]:
-        video, frames = Video(source.path), list[Frame]()
-
-        def drawn_frames() -> Iterator[np.ndarray]:
-            for size, found, drawn in track(stream(look, video.frames(), machine.jobs), video.length, source.name):
-                frames.append(Frame(source, len(frames), size, found))
-                yield drawn
-
-        write_video(folder.picture(source), drawn_frames(), video.rate)
-        return frames
-
-    def attempt(source: Input) -> list[Frame] | str:
+    def in_image(source: Input) -> Row | str:
         try:
-            frames = in_video(source) if source.is_video else in_image(source)
+            row, drawn = _look(detect, source, load_image(source.path), rows)
+            with folder.files.writing(folder.picture(source)) as draft:
+                save_image(draft, drawn)
         except RcnnError as error:
             return str(error)
-        folder.wrote(folder.picture(source))
-        return frames
+        return row
 
     # Many images share the cores out between them. A lone image, or a video, has them all.
-    images = [source for source in inputs if not source.is_video]
-    results = dict(zip(images, machine.stream(attempt, images, "detection"), strict=True)) if len(images) > 1 else {}
-    with torch_threads(machine.jobs):
-        outcomes = [results[source] if source in results else attempt(source) for source in inputs]
-    frames = [frame for outcome in outcomes if isinstance(outcome, list) for frame in outcome]
-    if frames:
-        folder.finish(frames, detector.classes)
-    return frames, [outcome for outcome in outcomes if isinstance(outcome, str)]
+    images, done, faults = [source for source in folder.inputs if not source.is_video], {}, []
+    if len(images) > 1:
+        done = dict(zip(images, track(stream(in_image, images, jobs), len(images), "detection"), strict=True))
+    with torch_threads(jobs):
+        for source in folder.inputs:
+            if source.is_video:
+                faults += _in_video(detect, source, folder, rows, jobs, every)
+            elif isinstance(outcome := done.get(source) or in_image(source), Row):
+                rows.append(outcome)
+            else:
+                faults.append(outcome)
+    if rows:
+        folder.finish(rows)
+    return faults
+
+
+def _look(detect: Detect, source: Input, pixels: np.ndarray, rows: Rows) -> tuple[Row, np.ndarray]:
+    found = replace(detect(pixels), image=None)  # all the images would not fit in memory
+    return Row(source, (pixels.shape[1], pixels.shape[0]), found), draw_detections(pixels, found, rows.classes)
+
+
+def _in_video(detect: Detect, source: Input, folder: DetectFolder, rows: Rows, jobs: int, every: int) -> list[str]:
+    """Return the video's fault, if it has one. The frames before the fault are kept."""
+    from classic_rcnn.data.video import Video, VideoFrame, write_video  # PyAV is slow to import
+
+    try:
+        video, faults = Video(source.path), []
+    except RcnnError as error:
+        return [str(error)]
+
+    def readable() -> Iterator[VideoFrame]:
+        try:
+            yield from video.frames(every)
+        except RcnnError as error:
+            faults.append(str(error))
+
+    def in_frame(frame: VideoFrame) -> tuple[Row, VideoFrame]:
+        row, drawn = _look(detect, source, frame.pixels, rows)
+        row = row._replace(frame=frame.number, time=round(frame.time, 6))
+        folder.keep_frame(row, frame.pixels)
+        return row, frame._replace(pixels=drawn)
+
+    def drawn_frames() -> Iterator[VideoFrame]:
+        for row, drawn in track(stream(in_frame, readable(), jobs), math.ceil(video.length / every), source.name):
+            rows.append(row)
+            yield drawn
+
+    with folder.files.writing(folder.picture(source)) as draft:
+        write_video(draft, drawn_frames(), video.rate / every)
+    return faults

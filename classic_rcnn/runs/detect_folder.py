@@ -1,89 +1,128 @@
 """The folder that ``detect`` writes: drawn images, ``counts.csv``, COCO results, and labels to correct."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from classic_rcnn.boxes import area
+from classic_rcnn.boxes import area, as_boxes
 from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.export import check_export, export_labels
+from classic_rcnn.data.inputs import COUNTS, DRAWN, RESULTS, Input
 from classic_rcnn.detections import Detections
-from classic_rcnn.errors import RcnnError
-from classic_rcnn.evaluation.results import write_results
-from classic_rcnn.files import OUTPUT_MARK, digest_of
+from classic_rcnn.evaluation.results import write_entries
+from classic_rcnn.files import OUTPUT_MARK
+from classic_rcnn.report.drawing import save_image
 from classic_rcnn.report.tables import write_csv
-from classic_rcnn.runs.inputs import Input
+from classic_rcnn.runs.own_files import OwnFiles
 
 
-@dataclass(frozen=True)
-class Frame:
+class Row(NamedTuple):
     """What was found in an image, or in one frame of a video."""
 
     source: Input
-    index: int | None
     size: tuple[int, int]
     found: Detections
+    frame: int | None = None
+    time: float | None = None
 
     @property
     def title(self) -> str:
-        return str(self.source.path) if self.index is None else f"{self.source.path}#{self.index}"
+        return str(self.source.path) if self.frame is None else f"{self.source.path}#{self.frame}"
 
-    def document(self, classes: Sequence[str]) -> dict[str, Any]:
-        rows = zip(self.found.labels, self.found.scores.tolist(), self.found.boxes.tolist(), strict=True)
-        detections = [{"class": classes[label], "score": score, "box": box} for label, score, box in rows]
-        frame = {} if self.index is None else {"frame": self.index}
-        return {"image": str(self.source.path), **frame, "detections": detections}
+    def named(self, file: str) -> str:
+        """``file`` for an image. For a frame of that file, the name that it has as an image of its own."""
+        return file if self.frame is None else f"{file}_{self.frame:06}.jpg"
+
+    def document(self) -> dict[str, Any]:
+        place = {} if self.frame is None else {"frame": self.frame, "time": self.time}
+        return {"image": str(self.source.path), **place, "detections": self.found.to_dicts()}
+
+
+class Rows:
+    """The rows so far. They are kept in a file, so that a long video takes no more memory than a short one."""
+
+    def __init__(self, path: Path, inputs: Sequence[Input], classes: Sequence[str]) -> None:
+        self._path, self._inputs, self.classes = path, {source.name: source for source in inputs}, classes
+        path.touch()
+
+    def append(self, row: Row) -> None:
+        arrays = (row.found.boxes.tolist(), row.found.scores.tolist(), row.found.labels.tolist())
+        with self._path.open("a", encoding="utf-8") as file:
+            print(json.dumps([row.source.name, row.size, row.frame, row.time, *arrays]), file=file)
+
+    def __bool__(self) -> bool:
+        return self._path.stat().st_size > 0
+
+    def __iter__(self) -> Iterator[Row]:
+        with self._path.open(encoding="utf-8") as file:
+            for name, size, frame, time, boxes, scores, labels in map(json.loads, file):
+                found = Detections(as_boxes(boxes), np.array(scores, float), np.array(labels, np.int64), self.classes)
+                yield Row(self._inputs[name], tuple(size), found, frame, time)
 
 
 class DetectFolder:
-    """It keeps a list of the files that it wrote, with their hashes, and replaces only those, if unchanged."""
-
-    def __init__(self, folder: Path, export: str | None = None) -> None:
-        self.folder, self.export, self.labels = folder, export, folder / f"{export}-labels"
-        self._counts, self._results = folder / "counts.csv", folder / "detections.json"
-        self._list = folder / "drawn" / OUTPUT_MARK
+    def __init__(self, folder: Path, inputs: Sequence[Input], export: str | None = None) -> None:
+        """Refuse, before any work, to write over a file of the user's."""
+        self.folder, self.inputs, self.export, self.labels = folder, inputs, export, folder / f"{export}-labels"
+        self.files = OwnFiles(folder, folder / DRAWN / OUTPUT_MARK)
+        if export is not None:
+            check_export(export, self.labels)
+        self.files.check([folder / COUNTS, folder / RESULTS, *map(self.picture, inputs)], (s.path for s in inputs))
 
     def picture(self, source: Input) -> Path:
-        return self._list.parent / source.name
+        return self.folder / DRAWN / source.name
 
-    def check(self, inputs: Sequence[Input]) -> None:
-        """Refuse, before any work, to write over a file of the user's."""
-        if self.export is not None:
-            check_export(self.export, self.labels)
-            if video := next((source for source in inputs if source.is_video), None):
-                raise RcnnError(f"{video.path}: --export writes labels for images; save the frames to label as images")
-        own = set(self._list.read_text(encoding="utf-8").splitlines()) if self._list.is_file() else set()
-        sources = {source.path.resolve() for source in inputs}
-        for path in (self._counts, self._results, *map(self.picture, inputs)):
-            if path.exists() and (self._line(path) not in own or path.resolve() in sources):
-                raise RcnnError(f"{path}: would be overwritten; move it, or choose another --out")
+    @contextmanager
+    def open(self, classes: Sequence[str]) -> Iterator[Rows]:
+        """Yield the rows to fill. They can be read until the block ends."""
+        with self.files.working():
+            if not any(self.folder.glob("[!.]*")):  # so a data set around the folder never takes guesses for labels
+                (self.folder / OUTPUT_MARK).touch()
+            yield Rows(self.files.scratch / "rows", self.inputs, classes)
 
-    def wrote(self, path: Path) -> None:
-        with self._list.open("a", encoding="utf-8") as file:
-            file.write(self._line(path) + "\n")
-
-    def finish(self, frames: Sequence[Frame], classes: list[str]) -> None:
-        """Write the tables, and labels if asked. Ids count from 1, along the rows and columns of the counts."""
-        image_ids, category_ids = list(range(1, len(frames) + 1)), list(range(1, len(classes) + 1))
-        rows = ([f.title, *np.bincount(f.found.labels, minlength=len(classes))] for f in frames)
-        write_csv(self._counts, [["image", *classes], *rows])
-        self.wrote(self._counts)
-        write_results(self._results, image_ids, category_ids, [frame.found for frame in frames])
-        self.wrote(self._results)
+    def keep_frame(self, row: Row, pixels: np.ndarray) -> None:
+        """Save a video's frame as an image, if labels are to be exported for it."""
         if self.export:
-            samples = list(map(_as_sample, image_ids, frames))
-            export_labels(Dataset(classes, samples, category_ids), self.export, self.labels)
+            save_image(self._image_file(row), pixels)
 
-    def _line(self, path: Path) -> str:
-        return json.dumps([path.relative_to(self.folder).as_posix(), digest_of(path)])
+    def finish(self, rows: Rows) -> None:
+        """Write the tables, and labels if asked. Ids count from 1, along the rows and columns of the counts."""
+        classes, category_ids = list(rows.classes), list(range(1, len(rows.classes) + 1))
+        with self.files.writing(self.folder / COUNTS) as draft:
+            write_csv(draft, self._counts(rows))
+        with self.files.writing(self.folder / RESULTS) as draft:
+            # Frames have no labels to be scored against, unless they are exported.
+            searched = [_full_name(row) for row in rows if row.frame is None or self.export]
+            entries = ((number, _full_name(row), row.found) for number, row in enumerate(rows, 1))
+            write_entries(draft, entries, searched, classes, category_ids)
+        if self.export:  # last, and in one move: the next command refuses a folder that holds labels
+            samples = [self._sample(number, row) for number, row in enumerate(rows, 1)]
+            draft = self.files.scratch / self.labels.name
+            export_labels(Dataset(classes, samples, category_ids), self.export, draft)
+            check_export(self.export, self.labels)
+            shutil.rmtree(self.labels, ignore_errors=True)  # the check has shown that it holds no files
+            draft.rename(self.labels)
+
+    def _counts(self, rows: Rows) -> Iterator[list[object]]:
+        has_video = any(source.is_video for source in self.inputs)
+        yield ["image", *rows.classes, *(["time_seconds"] if has_video else [])]
+        for row in rows:
+            counts = np.bincount(row.found.labels, minlength=len(rows.classes))
+            yield [row.title, *counts, *([row.time] if has_video else [])]
+
+    def _image_file(self, row: Row) -> Path:
+        return row.source.path if row.frame is None else self.files.scratch / "frames" / row.named(row.source.name)
+
+    def _sample(self, id_: int, row: Row) -> Sample:
+        boxes, plain = row.found.boxes, np.zeros(len(row.found), bool)
+        name = row.named(row.source.name)
+        return Sample(id_, name, self._image_file(row), *row.size, boxes, row.found.labels, plain, plain, area(boxes))
 
 
-def _as_sample(id_: int, frame: Frame) -> Sample:
-    boxes, plain = frame.found.boxes, np.zeros(len(frame.found), bool)
-    return Sample(
-        id_, frame.source.name, frame.source.path, *frame.size, boxes, frame.found.labels, plain, plain, area(boxes)
-    )
+def _full_name(row: Row) -> str:
+    return row.named(row.source.path.absolute().as_posix())

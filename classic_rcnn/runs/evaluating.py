@@ -1,20 +1,40 @@
 """Scoring a detector against labelled images."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from classic_rcnn.data.dataset import Dataset
-from classic_rcnn.detector import Detector
+from classic_rcnn.data.dataset import Dataset, Sample
+from classic_rcnn.data.records import listed
+from classic_rcnn.detections import Detections, MinScore, thresholds
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.evaluation.leakage import leakage_notes
 from classic_rcnn.evaluation.metrics import compute_metrics
-from classic_rcnn.progress import say
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.source import require_readable
 
+if TYPE_CHECKING:
+    from classic_rcnn.detector import Detector
 
-def evaluate(detector: Detector, data: Dataset, *, jobs: int | None = None) -> dict[str, Any]:
-    """The figures of ``metrics.json`` on all of ``data``. Classes are matched by name."""
-    require_readable(data)
+
+def evaluate(
+    detector: "Detector", data: Dataset, *, min_score: MinScore | None = None, jobs: int | None = None
+) -> dict[str, Any]:
+    """The figures of ``metrics.json`` on all of ``data``. Classes are matched by name.
+
+    ``min_score`` is one threshold, or a mapping from class names; the other classes keep the model's own.
+    """
+    if not isinstance(data, Dataset):
+        raise RcnnError(f"data must be a Dataset, as rcnn.load_dataset(path) gives; got {type(data).__name__}")
+    if not hasattr(detector, "detect"):
+        raise RcnnError(f"give a Detector, as rcnn.Detector.load(path) does; got {type(detector).__name__}")
     data = data.with_classes(detector.classes)
+    least = thresholds(data.classes, min_score, detector.min_score)
+    require_readable(data)
+    notes = leakage_notes(detector.trained_on, data)
     if unknown := data.classes[len(detector.classes) :]:
-        say(f"Classes that the model does not know, and so never finds: {', '.join(unknown)}.")
-    found = Machine(jobs=jobs).map(lambda sample: detector.detect(sample.image(), 0), data.samples, "detection")
-    return compute_metrics(data, found, detector.min_score)
+        notes.append(f"Classes that the model does not know, and so never finds: {listed(unknown)}.")
+
+    def detect(sample: Sample) -> Detections:
+        return replace(detector.detect(sample.image(), 0), image=None)  # all the images would not fit in memory
+
+    return compute_metrics(data, Machine(jobs=jobs).map(detect, data.samples, "detection"), least, notes)

@@ -121,7 +121,7 @@ class Run:
         metrics = compute_metrics(test, found, detector.min_score)
         seconds = time.perf_counter() - started
         say(f"evaluation: done in {duration(seconds)}")
-        write_results(self.folder / "detections.json", [sample.id for sample in test], test.category_ids, found)
+        write_results(self.folder / "detections.json", test, found)
         write_json(self.folder / "metrics.json", metrics)
         from classic_rcnn.report.page import write_report
 

@@ -9,7 +9,6 @@ import msgspec
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import write_file
-from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs.source import Source
 
@@ -82,10 +81,3 @@ def claim(folder: Path, new: Record) -> Record | None:
     if old.stages.keys() <= {"data", "proposals"} and not (folder / "model").exists():
         return None  # it stopped before it had a result to lose
     raise RcnnError(f"{folder}: holds a run {difference}; {OVERWRITE_ADVICE}")
-
-
-def warn_if_trained_on(folder: Path, data: Dataset) -> None:
-    """Say so if ``folder`` is a run, or the model of one, that learned from some of these images."""
-    record = read_record(folder.parent if folder.name == "model" else folder)
-    if record and (seen := len(set(digests_of(data)) & set(record.train_digests))):
-        say(f"The model was trained on {seen:,} of these {len(data):,} images, so its figures will flatter it.")

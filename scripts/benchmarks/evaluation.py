@@ -52,7 +52,7 @@ def write_case(truth: Path, results: Path, images: int, objects: int) -> None:
         "annotations": annotations,
     }
     truth.write_text(json.dumps(document))
-    write_results(results, range(images), range(CLASSES), detections)
+    write_results(results, load_dataset(truth, need_images=False), detections)
 
 
 def peer_figures(peer: COCOeval) -> np.ndarray:
@@ -75,11 +75,10 @@ def main() -> None:
         write_case(truth, results, args.images, args.objects)
         dataset = load_dataset(truth, need_images=False)
         detections = read_results(results, dataset)
-        ids = [sample.id for sample in dataset]
         jobs = {
             "VOC curves": lambda data: pr_curves(data, detections),
             "compute_metrics": lambda data: compute_metrics(data, detections),
-            "write_results": lambda data: write_results(results, ids, data.category_ids, detections),
+            "write_results": lambda data: write_results(results, data, detections),
             "read_results": lambda data: read_results(results, data),
         }
         print_machine()

@@ -44,7 +44,7 @@ def test_a_run_folder_and_three_ways_to_its_metrics(train, rcnn, blob_folder, tm
     assert rcnn("evaluate", held_out, "--model", folder, "--device", "cpu", "--json").json == metrics
     threshold = ("--min-score", metrics["at_threshold"]["min_score"])
     assert rcnn("evaluate", held_out, "--detections", folder / "detections.json", *threshold, "--json").json == metrics
-    assert "will flatter it" in rcnn("evaluate", blob_folder, "--model", folder).err
+    assert "will flatter it" in rcnn("evaluate", blob_folder, "--model", folder).out
 
 
 def test_a_second_train_computes_nothing_even_without_the_cache(train, tmp_path):

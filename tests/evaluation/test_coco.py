@@ -73,7 +73,7 @@ def test_agreement_with_pycocotools(seed, make_dataset, found, tmp_path):
     dataset = make_dataset(*images, classes="abcd", ids=rng.permutation(5).tolist())
     counts = rng.permutation([0, 3, 10, 30, 260])
     detections = [found(*(random_detection(o) for _ in range(n))) for o, n in zip(images, counts, strict=True)]
-    write_results(tmp_path / "results.json", [s.id for s in dataset], dataset.category_ids, detections)
+    write_results(tmp_path / "results.json", dataset, detections)
 
     expected = pycocotools_figures(dataset, tmp_path / "results.json")
     assert list(coco_metrics(dataset, detections).values()) == pytest.approx(expected, abs=1e-9)

@@ -23,6 +23,15 @@ def test_classes_without_detections_score_zero_and_those_without_objects_are_lef
     assert json.loads(json.dumps(metrics, allow_nan=False)) == metrics
 
 
+def test_each_class_is_counted_at_its_own_threshold(make_dataset, found):
+    dataset = make_dataset([{"box": A}, {"box": B}, {"box": B, "label": 1}], classes=["cat", "dog"])
+    detections = [found((A, 0.3), (B, 0.1), (B, 0.6, 1), (A, 0.5, 1), (A, 0.4, 1))]
+    metrics = compute_metrics(dataset, detections, {"cat": 0.3})
+    assert metrics["counts"] == {"cat": {"true": 2, "found": 1}, "dog": {"true": 1, "found": 2}}
+    assert [metrics["at_threshold"][key] for key in ("min_score", "TP", "FP")] == [{"cat": 0.3, "dog": 0.5}, 2, 1]
+    assert compute_metrics(dataset, detections, {"cat": 0.5}) == compute_metrics(dataset, detections, 0.5)
+
+
 def test_no_detections_at_all_give_zeros(make_dataset, found):
     metrics = compute_metrics(make_dataset([{"box": A}], []), [found(), found()])
     assert metrics["voc07"]["mAP"] == metrics["voc12"]["mAP"] == 0

@@ -9,10 +9,11 @@ from classic_rcnn.evaluation.results import read_results, write_results
 ENTRY = {"image_id": 1, "category_id": 10, "bbox": [1, 2, 3, 4], "score": 0.5}
 
 
-def test_the_file_is_compact_coco_results(tmp_path, found):
-    write_results(tmp_path / "r.json", [7, 8], [3, 5], [found(([1.5, 2, 4, 6], 0.25, 1)), found()])
-    expected = '[{"image_id":7,"category_id":5,"bbox":[1.5,2.0,2.5,4.0],"score":0.25}]'
-    assert (tmp_path / "r.json").read_text() == expected
+def test_the_file_is_compact_coco_results_with_names(tmp_path, make_dataset, found):
+    dataset, row = make_dataset([], [], classes="ab", ids=[7, 8]), ([1.5, 2, 4, 6], 0.25, 1)
+    write_results(tmp_path / "r.json", dataset, [found(row, row), found()])
+    entry = '"image_id":7,"category_id":20,"bbox":[1.5,2.0,2.5,4.0],"score":0.25,"file_name":"7","category_name":"b"'
+    assert (tmp_path / "r.json").read_text() == f'[{{{entry},"all_images":["7","8"]}},{{{entry}}}]'
 
 
 def test_reading_back_gives_the_same_numbers(tmp_path, make_dataset):
@@ -20,7 +21,7 @@ def test_reading_back_gives_the_same_numbers(tmp_path, make_dataset):
     dataset = make_dataset([], [], [], [], classes="abc", ids=["é 1", 5, "0002", 0])
     corners = [np.sort(10 ** rng.uniform(-4, 4, (n, 2, 2)), axis=1).reshape(n, 4) for n in (900, 0, 900, 0)]
     written = [Detections(c.astype(np.float32), rng.normal(size=len(c)), rng.integers(0, 3, len(c))) for c in corners]
-    write_results(tmp_path / "r.json", [s.id for s in dataset], dataset.category_ids, written)
+    write_results(tmp_path / "r.json", dataset, written)
     for before, after in zip(written, read_results(tmp_path / "r.json", dataset), strict=True):
         for field in ("boxes", "scores", "labels"):
             np.testing.assert_array_equal(getattr(after, field), getattr(before, field), strict=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from classic_rcnn.cli.scripts import first_script
-from classic_rcnn.report.drawing import draw_boxes, save_image, sheet
+from classic_rcnn.report.drawing import draw_labels, save_image, sheet
 from classic_rcnn.runs.run import Run
 
 
@@ -12,7 +12,7 @@ def main(run: Run, picture: Path) -> None:
     print(f"{len(data):,} training images hold {sum(len(sample.boxes) for sample in data):,} boxes.")
 
     shown = data.samples[:6]
-    drawn = [draw_boxes(s.image(), s.boxes, labels=[data.classes[label] for label in s.labels]) for s in shown]
+    drawn = [draw_labels(sample.image(), sample, data.classes) for sample in shown]
     save_image(picture, sheet(drawn, [sample.name for sample in shown], columns=3))
 
 

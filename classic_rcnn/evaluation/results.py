@@ -111,7 +111,7 @@ def _positions(
         [by_id.get(str(id_), -1) if name is None else by_name.get(name, -1) for id_, name in keys], np.int64
     )
     if (found < 0).any():
-        id_, name = keys[found.argmin()]
+        id_, name = keys[int(found.argmin())]
         known = listed(list(by_id if name is None else by_name))
         raise RcnnError(f"{path}: unknown {kind} {id_}{'' if name is None else f' ({name})'}; the data set has {known}")
     return found

@@ -23,6 +23,7 @@ from classic_rcnn.units import image_count
 
 
 class _Splits(msgspec.Struct):
+    test_split: str
     test: list[str]
 
 

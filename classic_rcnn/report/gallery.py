@@ -9,15 +9,15 @@ from PIL import Image
 
 from classic_rcnn.boxes import area
 from classic_rcnn.data.dataset import Dataset, Sample
-from classic_rcnn.detections import Detections
+from classic_rcnn.detections import Detections, MinScore, thresholds
 from classic_rcnn.evaluation.mistakes import FALSE_POSITIVES, Cause, Mistakes, any_class_overlaps
-from classic_rcnn.report.drawing import Colour, can_draw, draw_boxes, draw_detections
+from classic_rcnn.report.drawing import Colour, class_tag, draw_boxes, draw_detections, draw_labels
 
 DETECTION: Colour = (255, 70, 20)
 TRUTH: Colour = (0, 225, 255)
 
 _CLOSE_UPS, _EXAMPLES = 10, 6
-_SIDE, _EXAMPLE_SIDE = 260, 520  # of the pictures, in pixels
+_SIDE, _EXAMPLE_SIDE = 260, 640  # of the pictures, in pixels
 _CONTEXT, _LEAST_WINDOW = 1.5, 64  # a close-up shows this many times the boxes' extent, and so many pixels at least
 _PAPER = (243, 245, 249)
 
@@ -39,11 +39,12 @@ class CloseUp:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A whole image with its detections."""
+    """A whole image twice: with its detections, and with its labels."""
 
     picture: np.ndarray
+    truth: np.ndarray
     image_name: str
-    legend: dict[int, str]  #: the name of each class that was detected, after its number if the tags give that
+    legend: dict[int, str]  #: the name of each class that is drawn, after its number if the tags give that
 
 
 def worst_mistakes(
@@ -59,17 +60,19 @@ def worst_mistakes(
     return [_close_up(data, found, mistakes, row) for row in rows]
 
 
-def examples(data: Dataset, found: Sequence[Detections], min_score: float) -> list[Example]:
-    """Images spread evenly through the data set. A name that the font lacks is tagged with its class's number."""
-    tags = [name if can_draw(name) else f"#{label + 1}" for label, name in enumerate(data.classes)]
-    names = [name if tag == name else f"{tag} {name}" for tag, name in zip(tags, data.classes, strict=True)]
-    shown = []
+def examples(data: Dataset, found: Sequence[Detections], min_score: MinScore) -> list[Example]:
+    """Images spread evenly through the data set."""
+    least, shown = thresholds(data.classes, min_score), []
     for index in np.linspace(0, len(data) - 1, min(len(data), _EXAMPLES)).astype(int):
-        sample, kept = data[index], found[index].above(min_score)
+        sample, kept = data[index], replace(found[index], classes=data.classes).above(least)
         zoom = _EXAMPLE_SIDE / max(sample.width, sample.height)
-        pixels = _resized(sample, (0, 0, sample.width, sample.height), zoom)
-        picture = draw_detections(np.asarray(pixels), replace(kept, boxes=kept.boxes * zoom), tags)
-        shown.append(Example(picture, sample.name, {label: names[label] for label in np.unique(kept.labels).tolist()}))
+        pixels = np.asarray(_resized(sample, (0, 0, sample.width, sample.height), zoom))
+        picture = draw_detections(pixels, replace(kept, boxes=kept.boxes * zoom), data.classes)
+        legend = {}
+        for label in np.union1d(kept.labels, sample.labels).tolist():
+            tag, name = class_tag(label, data.classes), data.classes[label]
+            legend[label] = name if tag == name else f"{tag} {name}"
+        shown.append(Example(picture, draw_labels(pixels, sample, data.classes), sample.name, legend))
     return shown
 
 
@@ -119,7 +122,8 @@ def _draw_close(sample: Sample, detected: np.ndarray, truth: np.ndarray) -> np.n
     square.paste(crop, tuple(margin.tolist()))
     picture = np.asarray(square)
     # The object's line is the wider, so that it shows under a detection that fits it exactly.
-    for boxes, colour, widths in ((truth, TRUTH, (2, 0)), (detected, DETECTION, (0, -1))):
+    # Lines are drawn from the inside out, so that each covers the rim of the one before.
+    for boxes, colour, widths in ((truth, TRUTH, (0, 2, 3)), (detected, DETECTION, (-1, 0))):
         placed = (boxes - np.tile(start, 2)) * zoom + np.tile(margin, 2)
         for width in widths:
             picture = draw_boxes(picture, placed + width * np.array([-1, -1, 1, 1]), colour)

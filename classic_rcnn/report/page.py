@@ -1,6 +1,5 @@
 """A run's report: one HTML file that needs nothing beside it."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,16 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from classic_rcnn.data.dataset import Dataset
-from classic_rcnn.detections import Detections
-from classic_rcnn.evaluation.mistakes import FALSE_POSITIVES, MISSES, Cause, Mistakes, find_mistakes
-from classic_rcnn.evaluation.voc import pr_curves
+from classic_rcnn.detections import Detections, thresholds
+from classic_rcnn.evaluation import voc
+from classic_rcnn.evaluation.decisions import Sweep, confusion_matrix
+from classic_rcnn.evaluation.metrics import threshold_notes
+from classic_rcnn.evaluation.mistakes import FALSE_POSITIVES, MISSES, Cause, find_mistakes
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.report import gallery, plots
 from classic_rcnn.report.advice import advise
 from classic_rcnn.report.html import write_page
 
-_CONFUSIONS = 3
+_STEPS = np.arange(101) / 100  # the thresholds that are tried
+_MAX_MATRIX = 20  # classes; more would not fit on the page
 
 
 class _Wording(NamedTuple):
@@ -63,7 +65,11 @@ def write_report(
     ``compute_metrics``, whose own notes follow ``notes``. ``recipe`` is a detector's, with nothing at ``auto``.
     ``mining`` is :attr:`Miner.history`.
     """
-    min_score, curves = metrics["at_threshold"]["min_score"], pr_curves(data, found)
+    min_score, matches = metrics["at_threshold"]["min_score"], voc.match(data, found)
+    least = dict(zip(data.classes, thresholds(data.classes, min_score).tolist(), strict=True))
+    shared = None if isinstance(min_score, Mapping) else min_score
+    curves = voc.to_curves(matches)
+    sweeps = {name: Sweep.of([matches[name]], _STEPS) for name in curves}
     mistakes = find_mistakes(data, found, proposals, min_score=min_score, nms_iou=resolved(recipe.nms.iou))
     plotted = plots.best_and_worst(metrics["voc07"]["per_class"])
     write_page(
@@ -71,13 +77,17 @@ def write_report(
         "report.html",
         title=title,
         metrics=metrics,
-        notes=list(dict.fromkeys([*notes, *metrics["notes"]])),
-        objects=Counter(data.classes[label] for sample in data for label in sample.labels[~sample.difficult].tolist()),
-        curves={name: plots.class_curve(curves[name], min_score) for name in plotted},
+        notes=list(dict.fromkeys([*notes, *metrics["notes"], *threshold_notes(metrics)])),
+        objects={name: matches[name].objects for name in curves},
+        reach="their class's threshold" if shared is None else f"a score of {shared:.3g}",
+        curves={name: plots.class_curve(curves[name], least[name]) for name in plotted},
+        choices={name: (Sweep.of([matches[name]], [least[name]]), sweep) for name, sweep in sweeps.items()},
+        sweeps={name: plots.threshold_curves(sweeps[name], least[name]) for name in plotted},
+        whole_sweep=plots.threshold_curves(Sweep.of(matches.values(), _STEPS), shared) if len(curves) > 1 else None,
         causes=_CAUSES,
         false_positives={cause: len(mistakes.of(cause)) for cause in FALSE_POSITIVES},
         misses={cause: len(mistakes.of(cause)) for cause in MISSES},
-        confusions=_confusions(data, found, mistakes),
+        confusion=_confusion(data.classes, confusion_matrix(data, found, mistakes)),
         worst_false=gallery.worst_mistakes(data, found, mistakes, FALSE_POSITIVES),
         worst_missed=gallery.worst_mistakes(data, found, mistakes, MISSES),
         detection_colour=gallery.DETECTION,
@@ -92,11 +102,18 @@ def write_report(
     )
 
 
-def _confusions(data: Dataset, found: Sequence[Detections], mistakes: Mistakes) -> list[tuple[tuple[str, str], int]]:
-    """The commonest pairs of an object's class and the class that it was taken for, with their counts."""
-    wrong = mistakes.of(Cause.OTHER_CLASS)
-    pairs = Counter(
-        (data.classes[data[image].labels[target]], data.classes[found[image].labels[detection]])
-        for image, target, detection in zip(wrong.images, wrong.objects, wrong.detections, strict=True)
-    )
-    return pairs.most_common(_CONFUSIONS)
+def _confusion(classes: Sequence[str], matrix: np.ndarray) -> dict[str, Any]:
+    """The part of the matrix to show: the classes that occur, or of many, those with the most mistakes."""
+    involved = (matrix.sum(axis=0) + matrix.sum(axis=1))[:-1]
+    wrong = involved - 2 * matrix.diagonal()[:-1]
+    occurring = np.flatnonzero(involved)
+    shown = np.sort(occurring[np.argsort(-wrong[occurring], kind="stable")[:_MAX_MATRIX]])
+    rows = [*shown, len(classes)]
+    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    shares[-1] = matrix[-1] / np.maximum(matrix.sum(axis=0), 1)  # false positives are a share of their column
+    return {
+        "names": [classes[label] for label in shown],
+        "counts": matrix[np.ix_(rows, rows)].tolist(),
+        "shares": shares[np.ix_(rows, rows)].tolist(),
+        "left_out": len(occurring) - len(shown),
+    }

@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from classic_rcnn.evaluation.decisions import Sweep
 from classic_rcnn.evaluation.outcomes import envelope
 from classic_rcnn.evaluation.voc import Curve
 from classic_rcnn.files import write_file
 from classic_rcnn.report.drawing import class_colour
+from classic_rcnn.report.lettering import font_families
 
 WIDE, NARROW = 6.4, 3.8  #: widths in inches; on a phone, only the narrow plot's text can be read
 
@@ -74,6 +76,32 @@ def class_curve(curve: Curve, min_score: float) -> Figure:
     return figure
 
 
+def threshold_curves(sweep: Sweep, min_score: float | None) -> Figure:
+    """A small plot of precision and recall against the threshold, over one of the count. It names nothing."""
+    figure, shares = new_plot("", "Per cent", height=2.7, width=1.9)
+    figure.set_layout_engine("none")
+    shares.set_position((0.29, 0.56, 0.65, 0.41))
+    counts = _styled(figure.add_axes((0.29, 0.16, 0.65, 0.33)), "Threshold", "Count")
+    shares.plot(sweep.thresholds, sweep.precision, color=colour(0), linewidth=1.6)
+    shares.plot(sweep.thresholds, sweep.recall, color=colour(2), linewidth=1.6)
+    shares.set_ylim(0, 1.03)
+    shares.set_yticks([0, 0.5, 1], ["0", "50", "100"])
+    counts.plot(sweep.thresholds, sweep.found, color=colour(4), linewidth=1.6)
+    counts.axhline(sweep.objects, color=_INK, linewidth=0.8, linestyle="--")
+    counts.set_ylim(0, 2.05 * sweep.objects)  # the lowest thresholds keep far more, and would flatten the rest
+    counts.set_yticks([0, sweep.objects, 2 * sweep.objects])
+    counts.yaxis.set_major_formatter(lambda count, _: f"{count:.0f}" if count < 1000 else f"{count / 1000:.1f}k")
+    for axes, labels in ((shares, ["", "", ""]), (counts, ["0", "0.5", "1"])):
+        if min_score is not None:
+            axes.axvline(min_score, color=colour(1), linewidth=1.2)
+        axes.set_xlim(0, 1)
+        axes.set_xticks([0, 0.5, 1], labels)
+        axes.tick_params(pad=3)
+        axes.xaxis.labelpad = 2
+        axes.yaxis.set_label_coords(-0.31, 0.5)
+    return figure
+
+
 def best_and_worst(ap_per_class: Mapping[str, float]) -> list[str]:
     """The classes by falling AP. Of more than twenty, the best ten and the worst ten."""
     ranked, half = sorted(ap_per_class, key=lambda name: -ap_per_class[name]), _MAX_NAMED // 2
@@ -107,6 +135,7 @@ def precision_recall(curves: Mapping[str, Curve], ap_per_class: Mapping[str, flo
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
+            text.set_fontfamily(font_families(text.get_text()))
     return figure
 
 
@@ -127,13 +156,16 @@ def save_figure(path: Path, figure: Figure) -> None:
 def new_plot(x_name: str, y_name: str, height: float, width: float = WIDE) -> tuple[Figure, Axes]:
     """An empty plot in the style of every page. Its sides are in inches."""
     figure = Figure(figsize=(width, height), dpi=180, layout="constrained")
-    axes = figure.add_subplot()
+    return figure, _styled(figure.add_subplot(), x_name, y_name)
+
+
+def _styled(axes: Axes, x_name: str, y_name: str) -> Axes:
     axes.set_xlabel(x_name, color=_GREY)
     axes.set_ylabel(y_name, color=_GREY)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, pad=5, labelcolor=_GREY)
     axes.grid(color=_RULE)
-    return figure, axes
+    return axes
 
 
 def colour(index: int) -> str:

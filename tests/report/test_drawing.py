@@ -1,9 +1,12 @@
+from pathlib import Path
+
+import matplotlib
 import numpy as np
 import pytest
 
 from classic_rcnn import Detections, RcnnError, load_image
 from classic_rcnn.boxes import as_boxes
-from classic_rcnn.report.drawing import class_colour, draw_boxes, draw_detections, save_image, sheet
+from classic_rcnn.report.drawing import class_colour, class_tag, draw_boxes, draw_detections, save_image, sheet
 
 RED = (255, 0, 0)
 
@@ -46,12 +49,36 @@ def test_a_tag_is_legible_at_any_size(size, drawn):
     assert long > 6 * tall
 
 
-def test_tags_leave_a_crowded_image_visible():
-    corners = np.random.default_rng(0).uniform(0, 450, (150, 2))
+def test_tags_leave_the_objects_of_a_crowded_image_visible():
+    corners = np.random.default_rng(0).integers(0, 450, (150, 2))
     boxes = np.hstack([corners, corners + 25])
     plain = draw_boxes(black(480, 480), boxes, RED)
-    tagged = draw_boxes(black(480, 480), boxes, RED, ["platelet 0.93"] * 150)
-    assert 0.05 < (plain != tagged).any(axis=2).mean() < 0.13
+    tagged = (draw_boxes(black(480, 480), boxes, RED, ["platelet 0.93"] * 150) != plain).any(axis=2)
+    assert 0.03 < tagged.mean() < 0.13
+    assert np.sort([tagged[y1:y2, x1:x2].mean() for x1, y1, x2, y2 in boxes])[-3] <= 0.05
+
+
+def test_each_class_is_tagged_once_even_where_there_is_no_room():
+    boxes = as_boxes([[x, y, x + 20, y + 20] for x in range(0, 200, 20) for y in range(0, 200, 20)])
+    found = Detections(boxes, np.linspace(1, 0.5, 100), (np.arange(100) == 99).astype(int))
+    pictures = {draw_detections(black(200, 200), found, names).tobytes() for names in ("ab", "cb", "ac")}
+    assert len(pictures) == 3
+
+
+def test_a_box_shows_on_a_background_of_its_own_colour():
+    for colour in map(class_colour, range(20)):
+        picture = draw_boxes(np.full((80, 100, 3), colour, np.uint8), as_boxes([[10, 20, 50, 60]]), colour)
+        assert np.abs(picture[40].astype(int) - colour).max() > 100
+
+
+def test_letters_that_the_usual_font_lacks_come_from_the_systems_fonts(system_fonts):
+    stix = Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf")  # it has this letter, which DejaVu lacks
+    found, tags, pictures = Detections(as_boxes([[5, 30, 60, 60]]), np.ones(1), np.zeros(1, int)), [], set()
+    for fonts in ([], [__file__, str(stix)]):
+        system_fonts(fonts)
+        tags.append(class_tag(0, ["の"]))
+        pictures |= {draw_detections(black(99, 70), found, [name]).tobytes() for name in ("の", "#1")}
+    assert (tags, len(pictures)) == (["#1", "の"], 2)
 
 
 def test_accented_and_other_names_are_drawn():

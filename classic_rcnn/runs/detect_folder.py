@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +34,21 @@ class Row(NamedTuple):
     def title(self) -> str:
         return str(self.source.path) if self.frame is None else f"{self.source.path}#{self.frame}"
 
-    def named(self, file: str) -> str:
-        """``file`` for an image. For a frame of that file, the name that it has as an image of its own."""
-        return file if self.frame is None else f"{file}_{self.frame:06}.jpg"
+    @property
+    def name(self) -> str:
+        """The relative path that the image is exported under. A frame is named after its video."""
+        if self.frame is None:
+            return self.source.name
+        return self._of_frame(PurePosixPath(self.source.name).with_suffix(self.source.path.suffix))
+
+    @property
+    def full_name(self) -> str:
+        """The name in ``detections.json``. It ends as ``name`` does, so that exported labels can score the file."""
+        path = self.source.path.absolute()
+        return path.as_posix() if self.frame is None else self._of_frame(path)
+
+    def _of_frame(self, video: PurePath) -> str:
+        return f"{video.as_posix()}_{self.frame:06}.jpg"
 
     def document(self) -> dict[str, Any]:
         place = {} if self.frame is None else {"frame": self.frame, "time": self.time}
@@ -97,8 +109,8 @@ class DetectFolder:
             write_csv(draft, self._counts(rows))
         with self.files.writing(self.folder / RESULTS) as draft:
             # Frames have no labels to be scored against, unless they are exported.
-            searched = [_full_name(row) for row in rows if row.frame is None or self.export]
-            entries = ((number, _full_name(row), row.found) for number, row in enumerate(rows, 1))
+            searched = [row.full_name for row in rows if row.frame is None or self.export]
+            entries = ((number, row.full_name, row.found) for number, row in enumerate(rows, 1))
             write_entries(draft, entries, searched, classes, category_ids)
         if self.export:  # last, and in one move: the next command refuses a folder that holds labels
             samples = [self._sample(number, row) for number, row in enumerate(rows, 1)]
@@ -116,13 +128,9 @@ class DetectFolder:
             yield [row.title, *counts, *([row.time] if has_video else [])]
 
     def _image_file(self, row: Row) -> Path:
-        return row.source.path if row.frame is None else self.files.scratch / "frames" / row.named(row.source.name)
+        return row.source.path if row.frame is None else self.files.scratch / "frames" / row.name
 
     def _sample(self, id_: int, row: Row) -> Sample:
         boxes, plain = row.found.boxes, np.zeros(len(row.found), bool)
-        name = row.named(row.source.name)
-        return Sample(id_, name, self._image_file(row), *row.size, boxes, row.found.labels, plain, plain, area(boxes))
-
-
-def _full_name(row: Row) -> str:
-    return row.named(row.source.path.absolute().as_posix())
+        path = self._image_file(row)
+        return Sample(id_, row.name, path, *row.size, boxes, row.found.labels, plain, plain, area(boxes))

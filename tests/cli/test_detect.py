@@ -44,8 +44,8 @@ def photos(make_blobs, tmp_path):
 def clip(make_blobs, tmp_path):
     """Five frames at uneven times."""
     frames = zip(range(5), [0, 0.1, 0.2, 0.7, 0.8], (sample.image() for sample in make_blobs(5, seed=3)), strict=True)
-    write_video(tmp_path / "clip.mp4", map(VideoFrame._make, frames), Fraction(10))
-    return tmp_path / "clip.mp4"
+    write_video(tmp_path / "clip.mov", map(VideoFrame._make, frames), Fraction(10))
+    return tmp_path / "clip.mov"
 
 
 @pytest.fixture

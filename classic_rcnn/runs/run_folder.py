@@ -15,7 +15,6 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import write_file
 from classic_rcnn.model.storage import read_document
 from classic_rcnn.outputs import check_output
-from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs.sides import mostly_remain
 from classic_rcnn.runs.source import Source
@@ -122,10 +121,3 @@ def _difference(folder: Path, old: RunRecord, new: RunRecord, splits: Splits) ->
     # A class may be renamed or dropped in the run's own data. Data from Python has no path, and must share a class.
     is_own_data = old.source.path == new.source.path if old.source and new.source else len(lost) < len(known)
     return f"on other classes ({listed(lost)})" if lost and not is_own_data else None
-
-
-def warn_if_trained_on(folder: Path, data: Dataset) -> None:
-    """Say so if ``folder`` is a run, or the model of one, that learned from some of these images."""
-    record = read_record(folder.parent if folder.name == "model" else folder)
-    if record and (seen := len(set(digests_of(data)) & set(record.train_digests))):
-        say(f"The model was trained on {seen:,} of these {len(data):,} images, so its figures will flatter it.")

@@ -8,15 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from classic_rcnn.boxes import box_iou as box_iou
     from classic_rcnn.data.dataset import Dataset as Dataset
     from classic_rcnn.data.images import load_image as load_image
     from classic_rcnn.data.loading import load_dataset as load_dataset
     from classic_rcnn.detections import Detections as Detections
     from classic_rcnn.detector import Detector as Detector
     from classic_rcnn.errors import RcnnError as RcnnError
+    from classic_rcnn.experiments.api import ablate as ablate
+    from classic_rcnn.ops.nms import nms as nms
     from classic_rcnn.ops.warping import warp as warp
     from classic_rcnn.proposals.search import selective_search as selective_search
     from classic_rcnn.recipe.recipe import Recipe as Recipe
+    from classic_rcnn.report.explain.api import explain as explain
     from classic_rcnn.runs.api import train as train
     from classic_rcnn.runs.evaluating import evaluate as evaluate
 
@@ -27,6 +31,10 @@ __version__ = "0.2.0"
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 _HOMES = {
+    "ablate": "experiments.api",
+    "box_iou": "boxes",
+    "explain": "report.explain.api",
+    "nms": "ops.nms",
     "Dataset": "data.dataset",
     "Detections": "detections",
     "Detector": "detector",

@@ -1,39 +1,34 @@
 """The trained detector: detect, save, load."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from classic_rcnn import postprocess
-from classic_rcnn.boxes import as_boxes
+from classic_rcnn.boxes import checked_boxes
 from classic_rcnn.data.images import ImageSource, load_image
-from classic_rcnn.data.tiles import View, views_of
-from classic_rcnn.detections import Detections
-from classic_rcnn.extractors import EXTRACTORS, Extractor, Regions
-from classic_rcnn.features.pooled import PooledRegions
-from classic_rcnn.heads import Heads, Rows
-from classic_rcnn.model import storage as model_file
-from classic_rcnn.ops.canny import snap_to_edges
+from classic_rcnn.data.tiles import view_for_each, views_of
+from classic_rcnn.detections import Detections, MinScore, thresholds
+from classic_rcnn.errors import RcnnError
+from classic_rcnn.evaluation.leakage import recorded_training_images
+from classic_rcnn.model import storage
+from classic_rcnn.model.build import build_trained
+from classic_rcnn.model.images import InputImage
+from classic_rcnn.model.own_parts import OwnParts, ProposerFunction
+from classic_rcnn.model.rcnn import RCNN
+from classic_rcnn.model.tiling import detect_in
+from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.precision import choose_device, resolve_precision, runs_well
-from classic_rcnn.proposals import for_recipe as proposals
 from classic_rcnn.recipe.recipe import Recipe
-from classic_rcnn.recipe.settings import Precision
-from classic_rcnn.stopwatch import Stopwatch
-from classic_rcnn.successors.extractor import RoiExtractor, RoiRegions
+from classic_rcnn.recipe.settings import OWN, Precision
 from classic_rcnn.threads import stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "voc07"
-
-
-class Scored(NamedTuple):
-    boxes: np.ndarray
-    features: Rows  #: the rows that the box regressors read
-    margins: np.ndarray  #: (boxes, classes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,112 +37,118 @@ class Detector:
 
     classes: list[str]
     recipe: Recipe
-    extractor: Extractor
-    heads: Heads
-    min_score: float = 0.5  #: the threshold that training chose, on images that the SVMs had not seen
+    model: RCNN
+    weights: dict[str, Any]  #: in floats, as they are saved; ``model`` holds them in the form that is fastest here
+    #: The threshold that training chose, on images that the SVMs had not seen; or one for each class, by name.
+    min_score: float | dict[str, float] = 0.5
     trained_on: Sequence[str] = ()  #: the first 16 digits of each training image's digest
 
     def __repr__(self) -> str:
-        return f"Detector(classes={self.classes}, backbone={self.recipe.features.backbone!r})"
+        classes = ", ".join([*map(repr, self.classes[:5]), *["..."] * (len(self.classes) > 5)])
+        return f"Detector(classes=[{classes}], backbone={self.recipe.features.backbone!r})"
 
-    def detect(self, image: ImageSource, min_score: float | None = None, watch: Stopwatch | None = None) -> Detections:
-        """The objects in a file, an RGB array or a PIL image, best first.
+    def read(self, image: ImageSource) -> np.ndarray:
+        """An image's pixels as this model sees them."""
+        return load_image(image)
 
-        ``min_score`` is the model's own threshold by default; 0 keeps every detection, as evaluation needs.
-        ``watch`` is told the time of each step: proposals, convolutions, regions and suppression.
+    def detect(
+        self, image: ImageSource, min_score: MinScore | None = None, *, proposals: ArrayLike | None = None
+    ) -> Detections:
+        """The objects in one image, best first.
+
+        Args:
+            min_score: the model's own threshold by default; 0 keeps every detection, as evaluation needs.
+                A dictionary sets the thresholds of the classes that it names.
+            proposals: ``(N, 4)`` boxes, all of which are scored in place of the model's own.
         """
-        pixels, timed = load_image(image), watch or Stopwatch()
-        least = self.min_score if min_score is None else min_score
-        views = views_of(pixels.shape[1], pixels.shape[0], self.recipe)
+        given = None if proposals is None else checked_boxes(proposals, "proposals")
+        whole, least = InputImage.of(self.read(image), given), thresholds(self.classes, min_score, self.min_score)
+        workers = torch.get_num_threads() if len(views_of(*whole.size, self.recipe)) > 1 else None
+        [found] = self._named(detect_in(self.model, [whole], self.recipe, least, workers))
+        return found
 
-        def look(view: View) -> Detections:
-            regions = self.regions(view.crop(pixels), timed)
-            with timed("regions"):
-                # One tile's weak boxes may vote on another's strong one, so tiles keep every class.
-                return self.candidates(regions, view, least if len(views) == 1 else 0)
+    def detect_many(
+        self, sources: Iterable[ImageSource], min_score: MinScore | None = None, *, jobs: int | None = None
+    ) -> Iterator[Detections]:
+        """The objects in each image in turn. ``jobs`` images are read at once, and only a few are held at a time."""
+        least, workers = thresholds(self.classes, min_score, self.min_score), jobs or torch.get_num_threads()
+        images = stream(lambda source: InputImage.of(self.read(source)), sources, workers)
+        return self._named(detect_in(self.model, images, self.recipe, least, workers))
 
-        parts = [look(views[0])] if len(views) == 1 else list(stream(look, views, torch.get_num_threads()))
-        with timed("suppression"):
-            return self.merge(parts, lambda: pixels).above(least)
+    def _named(self, results: Iterable[tuple[InputImage, Detections]]) -> Iterator[Detections]:
+        return (replace(found, classes=self.classes, image=image.pixels) for image, found in results)
 
-    def regions(self, pixels: np.ndarray, watch: Stopwatch | None = None) -> Regions:
-        """The proposals in an RGB array, with all that the convolutions make of them."""
-        extractor, size, timed = self.extractor, (pixels.shape[1], pixels.shape[0]), watch or Stopwatch()
-        boxes = as_boxes([])
-        if not self.recipe.has_rpn:
-            with timed("proposals"):
-                boxes = proposals.choose(proposals.search(pixels, self.recipe), self.recipe)
-        with timed("convolutions"):
-            encoded = extractor.encode(pixels, boxes)
-        if self.recipe.has_rpn:
-            assert isinstance(extractor, RoiExtractor)
-            with timed("proposals"):
-                boxes = extractor.propose(encoded, size)
-        with timed("regions"):
-            return extractor.regions(encoded, boxes, size)
+    def features(self, image: ImageSource, boxes: ArrayLike) -> np.ndarray:
+        """Float32 ``(N, F)``: the row that the classifier reads for each box."""
+        whole, boxes, model = InputImage.of(self.read(image)), checked_boxes(boxes), self.model
+        views = views_of(*whole.size, self.recipe)
+        owners, rows = view_for_each(boxes, views), np.empty((len(boxes), model.features.width), np.float32)
+        for number in np.unique(owners):
+            view = views[number]
+            images, own = [whole.cropped(view)], upload(boxes[owners == number] - view.origin, model.device)
+            rows[owners == number] = model.features(images, model.backbone(images), [own]).for_classifier.cpu().numpy()
+        return rows
 
-    def scored(self, regions: Regions, size: tuple[int, int]) -> Scored:
-        """Each box's margins. ``regression.rescore`` first moves the best boxes, in a view of this size."""
-        first = self._scored(regions)
-        if not (self.recipe.regression.rescore and self.recipe.refinement == "ridge"):
-            return first
-        assert isinstance(regions, PooledRegions)
-        found, rows = postprocess.most_promising(first.boxes, first.margins, self.recipe.nms)
-        again = self._scored(regions.moved_to(postprocess.regress(found, rows, first.features, self.heads, size).boxes))
-        return again._replace(margins=(first.margins[rows] + again.margins) / 2)
-
-    def _scored(self, regions: Regions) -> Scored:
-        if isinstance(regions, RoiRegions) and self.recipe.refinement != "ridge":
-            assert isinstance(self.extractor, RoiExtractor)
-            fc7 = self.extractor.top_of(regions)
-            return Scored(regions.boxes, fc7, self.heads.margins(fc7))
-        pool5 = regions.pool5(np.arange(len(regions.boxes)))
-        return Scored(regions.boxes, pool5, self.heads.margins(self.extractor.top(pool5)))
-
-    def candidates(self, regions: Regions, view: View, min_score: float = 0) -> Detections:
-        """Each class's best boxes in a view, regressed, with their margins for scores.
-
-        A class whose best box would score under ``min_score`` is left out.
-        """
-        boxes, features, margins = self.scored(regions, view.size)
-        found, rows = postprocess.candidates(boxes, margins, self.recipe.nms)
-        wanted = np.isin(found.labels, found.labels[self.heads.scores(found.scores, found.labels) >= min_score])
-        return view.report(postprocess.regress(found.select(wanted), rows[wanted], features, self.heads, view.size))
-
-    def merge(self, parts: Sequence[Detections], read_image: Callable[[], np.ndarray]) -> Detections:
-        """An image's detections from its views' candidates: NMS, then scores from 0 to 1, best first."""
-        found = postprocess.suppress(parts, self.recipe.nms)
-        boxes = snap_to_edges(read_image(), found.boxes) if self.recipe.refinement == "canny" else found.boxes
-        scored = Detections(boxes, self.heads.scores(found.scores, found.labels), found.labels)
-        return scored.select(np.argsort(-scored.scores, kind="stable"))
+    def with_settings(self, *, min_score: MinScore | None = None, nms_iou: float | None = None) -> "Detector":
+        """The same detector with other thresholds, or another overlap for NMS. It needs no training."""
+        least = thresholds(self.classes, min_score, self.min_score).tolist()
+        if not 0 <= min(least) <= max(least) <= 1:
+            raise RcnnError(f"min_score must be from 0 to 1; got {min_score!r}")
+        recipe = self.recipe.override({} if nms_iou is None else {"nms.iou": nms_iou})
+        min_score = least[0] if len(set(least)) == 1 else dict(zip(self.classes, least, strict=True))
+        return replace(self, recipe=recipe, model=self.model.replaced(nms=recipe.nms), min_score=min_score)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the model into a folder, as JSON and float safetensors."""
-        description, arrays = self.extractor.state()
+        """Write the model into a folder, as JSON and float safetensors. Code is never stored."""
+        if not self.can_be_saved:
+            raise RcnnError(
+                "this detector cannot be saved: its classifier is not linear, so it could be stored only by pickling, "
+                "which a model never is. Use an estimator with coef_ and intercept_, such as LogisticRegression"
+            )
         document = {
             "classes": self.classes,
             "min_score": self.min_score,
             "recipe": self.recipe.flat(),
-            "extractor": description,
+            "extractor": self.model.network.notes,
             "trained_on": list(self.trained_on),
         }
-        model_file.write_model(Path(folder), document, arrays | self.heads.arrays())
+        storage.write_model(Path(folder), document, self.weights)
+
+    @property
+    def can_be_saved(self) -> bool:
+        return all(isinstance(array, np.ndarray) for array in self.weights.values())
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str] | None = None, *, device: str = "auto", precision: Precision | None = None
+        cls,
+        path: str | PathLike[str] | None = None,
+        *,
+        device: str = "auto",
+        precision: Precision | None = None,
+        proposer: ProposerFunction | None = None,
+        backbone: torch.nn.Module | None = None,
     ) -> "Detector":
         """Open a saved model or a run folder; with no path, the bundled model of VOC's 20 classes.
 
         It computes in the precision that it was trained in where this machine has instructions for that, and
-        otherwise as ``auto`` would here. ``precision`` overrides both.
+        otherwise as ``auto`` would here. ``precision`` overrides both. A model that was trained with a ``proposer``
+        or a ``backbone`` of your own needs it again; the backbone's weights come from the model.
         """
-        folder, document = model_file.read_document(BUNDLED if path is None else Path(path))
-        arrays = model_file.read_arrays(folder, document)
+        folder, document = storage.read_document(BUNDLED if path is None else Path(path))
+        weights, own = storage.read_arrays(folder, document), OwnParts(proposer, backbone)
         recipe, where = Recipe().override(document["recipe"]), choose_device(device)
+        if backbone is not None and recipe.features.backbone != OWN:
+            raise RcnnError(f"{folder}: this model was trained on {recipe.features.backbone}, so it takes no backbone=")
         trained = recipe.features.precision
         asked = precision or (trained if runs_well(trained, where) else "auto")
-        recipe = recipe.override({"features.precision": resolve_precision(asked, recipe.features, where)})
-        extractor = EXTRACTORS[recipe.features.method].from_state(document["extractor"], arrays, recipe, where)
-        heads, trained_on = Heads.from_arrays(arrays), document.get("trained_on", ())
-        return cls(document["classes"], recipe, extractor, heads, document["min_score"], trained_on)
+        recipe = own.applied_to(recipe).override(
+            {"features.precision": resolve_precision(asked, recipe.features, where)}
+        )
+        classes, trained_on = document["classes"], document.get("trained_on") or recorded_training_images(folder)
+        with storage.naming_damage(folder):
+            model = build_trained(recipe, len(classes), weights, document["extractor"], where, own)
+            if len(model.classifier.calibration) != len(classes):
+                raise ValueError(
+                    f"it names {len(classes)} classes, and has weights for {len(model.classifier.calibration)}"
+                )
+        return cls(classes, recipe, model, weights, document["min_score"], trained_on)

@@ -32,7 +32,7 @@ def torch_threads(count: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def on_one_thread(function: Callable[[Item], Result], item: Item) -> Result:
+def _on_one_thread(function: Callable[[Item], Result], item: Item) -> Result:
     torch = sys.modules.get("torch")
     if torch is None or torch.get_num_threads() == 1:  # setting the count empties caches of torch's
         return function(item)
@@ -46,17 +46,17 @@ def _become_worker() -> None:
         torch.set_num_threads(1)
 
 
-def stream(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """Yield ``function(item)`` in order. Workers run only a little ahead, so memory stays bounded."""
+def stream(function: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 1) -> Iterator[Result]:
+    """Yield ``function(item)`` in order. At most ``ahead`` results wait to be read, so memory stays bounded."""
     if workers == 1:
-        yield from (on_one_thread(function, item) for item in items)
+        yield from (_on_one_thread(function, item) for item in items)
         return
     pending: deque[Future[Result]] = deque()
     with torch_threads(None), ThreadPoolExecutor(workers, initializer=_become_worker) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(function, item))
-                if len(pending) > workers + 1:
+                if len(pending) > workers + ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

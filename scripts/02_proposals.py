@@ -5,18 +5,19 @@ from pathlib import Path
 from classic_rcnn.boxes import iou
 from classic_rcnn.cli.output import print_proposal_quality
 from classic_rcnn.cli.scripts import later_script
+from classic_rcnn.data.views import in_whole_images
 from classic_rcnn.evaluation.recall import proposal_quality
 from classic_rcnn.report.drawing import draw_boxes, save_image, sheet
-from classic_rcnn.runs.propose import propose
 from classic_rcnn.runs.run import Run
+from classic_rcnn.training.train import propose
 
 
 def main(run: Run, picture: Path) -> None:
-    run.complete("proposals")
+    propose(run.stages)
 
     # An object that no proposal covers is lost to every later stage: recall is the detector's ceiling.
     data = run.splits.train
-    proposals = propose(data, run.stages.recipe, run.stages.machine)
+    proposals = in_whole_images(run.stages.views, map(run.stages.proposals, range(len(run.stages.views))))
     print_proposal_quality(run.splits.train_name, proposal_quality(data, proposals))
 
     sample, boxes = next((s, found) for s, found in zip(data, proposals, strict=True) if len(s.boxes))

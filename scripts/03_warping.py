@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from classic_rcnn import warp
 from classic_rcnn.cli.scripts import later_script
+from classic_rcnn.ops.warping import warp
 from classic_rcnn.report.drawing import save_image, sheet
 from classic_rcnn.runs.run import Run
 
@@ -17,11 +17,11 @@ def main(run: Run, picture: Path) -> None:
     settings = run.stages.recipe.warp
     print(f"This run warps to {settings.size} pixels, {settings.mode}, with {settings.context} of context.")
 
-    patch = next(patch for patch in run.stages.patches if len(patch.truth.boxes))
-    boxes = np.vstack([patch.truth.boxes[:2], run.stages.proposals_of(patch)[:2]])
+    number, view = next((n, view) for n, view in enumerate(run.stages.views) if len(view.truth.boxes))
+    boxes = np.vstack([view.truth.boxes[:2], run.stages.proposals(number)[:2]])
     ways = [(mode, p) for mode in ("anisotropic", "square-context", "square-pad") for p in (0, settings.context)]
     crops = [
-        warp(patch.image(), boxes, mode=mode, size=settings.size, context=p, fill=settings.fill) for mode, p in ways
+        warp(view.image(), boxes, mode=mode, size=settings.size, context=p, fill=settings.fill) for mode, p in ways
     ]
     by_box = [crop for row in zip(*crops, strict=True) for crop in row]
     captions = [f"{mode}, p = {p}" for mode, p in ways] * len(boxes)

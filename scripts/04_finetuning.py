@@ -5,12 +5,13 @@ from pathlib import Path
 from classic_rcnn.cli.scripts import later_script
 from classic_rcnn.report.plots import loss_curve, save_figure
 from classic_rcnn.runs.run import Run
+from classic_rcnn.training.train import fine_tune
 
 
 def main(run: Run, picture: Path) -> None:
-    run.complete("finetuning")
+    result = fine_tune(run.stages)
 
-    if losses := run.stages.losses():
+    if losses := list(result.get("losses", [])):
         print(f"Over {len(losses):,} iterations the loss went from {losses[0]:.3f} to {losses[-1]:.3f}.")
         save_figure(picture, loss_curve(losses))
     else:

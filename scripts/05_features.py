@@ -6,41 +6,46 @@ Draws a few objects, each followed by the proposals from other images whose rows
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch.nn.functional import normalize
 
 from classic_rcnn import warp
 from classic_rcnn.cli.scripts import later_script
 from classic_rcnn.report.drawing import save_image, sheet
 from classic_rcnn.runs.run import Run
+from classic_rcnn.training.train import extract_features
 
 
 def main(run: Run, picture: Path) -> None:
-    run.complete("features")
+    training = run.stages
+    extract_features(training)
 
-    store, patches = run.stages.store, run.stages.patches
-    print(
-        f"A box has {store.extractor.pool5_width:,} numbers in pool5, and {store.extractor.top_width:,} for the SVMs."
-    )
+    views, features = training.views, training.model.features
+    print(f"A box has {features.pool5_width:,} numbers in pool5, and {features.width:,} for the SVMs.")
 
-    def directions(pool5: np.ndarray) -> np.ndarray:
-        rows = store.extractor.top(pool5)
-        return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
+    def first_object(number: int, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.array([0]), boxes[:1]
 
-    asked = [patch for patch in patches if len(patch.truth.boxes)][:4]
-    queries = directions(np.vstack([store.objects(patch).pool5(np.array([0])) for patch in asked]))
+    def proposals(number: int, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.arange(len(views[number].truth.boxes), len(boxes))
+        return rows, boxes[rows]
+
+    asked = [number for number, view in enumerate(views) if len(view.truth.boxes)][:4]
+    queries = normalize(torch.cat([examples.features for examples in training.examples(first_object, asked)]))
     matches: list[list[tuple]] = [[] for _ in asked]
-    for patch in patches[-40:]:
-        regions = store.proposals(patch)
-        likeness = queries @ directions(regions.pool5(np.arange(len(regions.boxes)))).T
-        for own, found, row in zip(asked, matches, likeness, strict=True):
-            if patch is not own:
-                found += [(row[best], patch, regions.boxes[best]) for best in np.argsort(-row)[:1]]
+    for number in range(len(views))[-40:]:
+        for _, boxes, rows in training.examples(proposals, [number]):
+            cosines, best = (queries @ normalize(rows).T).max(dim=1)
+            for own, found, cosine, row in zip(asked, matches, cosines.tolist(), best.tolist(), strict=True):
+                if number != own:
+                    found.append((cosine, views[number], boxes[row]))
 
     crops, captions = [], []
-    for patch, found in zip(asked, matches, strict=True):
+    for view, found in zip((views[number] for number in asked), matches, strict=True):
         nearest = sorted(found, key=lambda match: -match[0])[:6]
-        crops += [warp(p.image(), [box])[0] for _, p, box in [(1, patch, patch.truth.boxes[0]), *nearest]]
-        captions += [run.splits.train.classes[patch.truth.labels[0]], *(f"cosine {m[0]:.2f}" for m in nearest)]
-    save_image(picture, sheet(crops, captions, columns=min(len(patches), 7), cell=160))
+        crops += [warp(v.image(), [box])[0] for _, v, box in [(1, view, view.truth.boxes[0]), *nearest]]
+        captions += [run.splits.train.classes[view.truth.labels[0]], *(f"cosine {m[0]:.2f}" for m in nearest)]
+    save_image(picture, sheet(crops, captions, columns=min(len(views), 7), cell=160))
 
 
 if __name__ == "__main__":

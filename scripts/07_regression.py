@@ -4,36 +4,38 @@ from pathlib import Path
 
 import numpy as np
 
-from classic_rcnn.boxes import decode
 from classic_rcnn.cli.scripts import later_script
+from classic_rcnn.data.views import sample_views
+from classic_rcnn.model.images import InputImage
+from classic_rcnn.ops.batching import upload
 from classic_rcnn.report.drawing import draw_boxes, save_image, sheet
-from classic_rcnn.runs.patches import patches_of
 from classic_rcnn.runs.run import Run
 from classic_rcnn.training.matching import best_match, regression_pairs
+from classic_rcnn.training.train import fit_regressors
 
 BEFORE, AFTER = (240, 80, 60), (40, 220, 100)
 
 
 def main(run: Run, picture: Path) -> None:
-    run.complete("regression")
-
-    stages = run.stages
-    if stages.recipe.refinement != "ridge":
-        print(f"refinement is {stages.recipe.refinement}: there is no regressor to train.")
+    training = run.stages
+    if not fit_regressors(training):
+        print(f"refinement is {training.recipe.refinement}: there is no regressor to train.")
         return
 
     # For each object in some test images, take the first proposal near it, and let its class's regressor move it.
-    regressors, drawn, captions = stages.regressors(), [], []
-    for patch in [patch for patch in patches_of(run.splits.test, stages.recipe) if len(patch.truth.boxes)][:6]:
-        regions, truth = stages.store.proposals(patch), patch.truth
-        near, objects = regression_pairs(regions.boxes, truth, 0.5)
+    model, drawn, captions = training.bare_model, [], []
+    for view in [view for view in sample_views(run.splits.test, training.recipe) if len(view.truth.boxes)][:6]:
+        images, truth = [InputImage.of_view(view)], view.truth
+        proposals = training.search(images[0])
+        near, objects = regression_pairs(proposals, truth, 0.5)
         objects, first = np.unique(objects, return_index=True)
         if len(objects):
-            offsets = regressors(regions.pool5(near[first])).reshape(len(objects), -1, 4)
-            before = regions.boxes[near[first]]
-            after = decode(before, offsets[np.arange(len(objects)), truth.labels[objects]])
+            before = proposals[near[first]]
+            boxes, labels = upload(before, model.device), upload(truth.labels[objects], model.device)
+            features = model.features(images, model.backbone(images), [boxes])
+            after = model.refiner(features, boxes, upload(np.arange(len(before)), model.device), labels).cpu().numpy()
             old, new = (best_match(boxes, truth.boxes)[1].mean() for boxes in (before, after))
-            drawn.append(draw_boxes(draw_boxes(patch.image(), before, BEFORE), after, AFTER))
+            drawn.append(draw_boxes(draw_boxes(view.image(), before, BEFORE), after, AFTER))
             captions.append(f"IoU {old:.2f} (red) to {new:.2f} (green)")
     if drawn:
         save_image(picture, sheet(drawn, captions, columns=3))

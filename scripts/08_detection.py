@@ -8,10 +8,12 @@ from classic_rcnn.evaluation.results import read_results
 from classic_rcnn.evaluation.voc import pr_curves
 from classic_rcnn.report.plots import precision_recall, save_figure
 from classic_rcnn.runs.run import Run
+from classic_rcnn.training.train import calibrate
 
 
 def main(run: Run, picture: Path) -> None:
-    metrics = run.evaluate()
+    calibrate(run.stages)
+    metrics = run.evaluate()  # each image goes through RCNN.forward, in classic_rcnn/model/rcnn.py
     print_metrics(metrics)
     print(f"The model is in {run.folder / 'model'}, and the report in {run.folder / 'report.html'}.")
 

@@ -8,18 +8,20 @@ from pathlib import Path
 from classic_rcnn.boxes import from_centres
 from classic_rcnn.cli.output import print_metrics, print_proposal_quality
 from classic_rcnn.cli.scripts import first_script
+from classic_rcnn.data.resizing import input_zoom
 from classic_rcnn.evaluation.recall import proposal_quality
+from classic_rcnn.model.proposers import anchor_shapes
 from classic_rcnn.report.drawing import draw_boxes, draw_detections, save_image, sheet
 from classic_rcnn.runs.run import Run
-from classic_rcnn.successors.rpn import anchor_shapes
-from classic_rcnn.successors.trunk import input_zoom
+from classic_rcnn.training.train import fine_tune
 
 
 def main(run: Run, picture: Path) -> None:
+    fine_tune(run.stages)
     print_metrics(run.evaluate())
 
     detector, test = run.train(), run.splits.test
-    proposals = run.stages.proposals(detector, test)
+    proposals = run.stages.proposals_in(detector, test)
     print_proposal_quality(run.splits.test_name, proposal_quality(test, proposals))
 
     image, size = test[0].image(), (test[0].width, test[0].height)

@@ -19,9 +19,9 @@ def main() -> None:
     args = parser.parse_args()
 
     source = Source.of(args.voc2007, train_split="trainval", test_split="test")
-    run = Run(args.out, source.splits(), Recipe.preset("modern"), Machine(), source=source)
-    run.train().save(BUNDLED)
-    print_metrics(run.evaluate())
+    with Run(args.out, source.splits(args.out), Recipe.preset("modern"), Machine(), source=source) as run:
+        run.train().save(BUNDLED)
+        print_metrics(run.evaluate())
     print(f"Saved in {BUNDLED}. Bring its figures in docs/performance.md and the README up to date.")
 
 

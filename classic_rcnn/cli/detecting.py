@@ -54,9 +54,7 @@ def detect(
     workers, detector = Machine(device, jobs).jobs, Detector.load(model, device=device)
     least = thresholds(detector.classes, asked, detector.min_score)
     with folder.open(detector.classes) as rows:
-        faults = detect_all(
-            lambda image: detector.detect(image, least.min()).above(least), folder, rows, workers, every
-        )
+        faults = detect_all(lambda image: detector.detect(image, least), folder, rows, workers, every)
         if as_json:
             print_json_list(row.document() for row in rows)
         elif rows:
@@ -97,18 +95,13 @@ def evaluate(
 
         metrics = score_results(detections, collection, split, 0.5 if asked is None else asked)
     else:
-        from dataclasses import replace
-
         from classic_rcnn.detector import Detector
-        from classic_rcnn.evaluation.leakage import recorded_training_images
         from classic_rcnn.runs import evaluating
 
         assert model is not None
         name, dataset = evaluation_split(collection, split)
         say(f"Evaluating on {name} ({image_count(len(dataset))}).")
         detector = Detector.load(model, device=device)
-        if not detector.trained_on:
-            detector = replace(detector, trained_on=recorded_training_images(model))
         metrics = evaluating.evaluate(detector, dataset, min_score=asked, jobs=jobs)
     (print_json if as_json else print_metrics)(metrics)
 

@@ -19,17 +19,7 @@ def explain(
     device: options.Device = "auto",
 ) -> None:
     """Follow one image through a model, step by step, on one page."""
-    from classic_rcnn.data.images import load_image
-    from classic_rcnn.report.explain.destination import check_destination
+    from classic_rcnn.report.explain import api
 
-    check_destination(out)
-    pixels = load_image(image)
-
-    from classic_rcnn.detector import Detector
-    from classic_rcnn.report.explain.page import write_explanation
-    from classic_rcnn.report.explain.trace import follow
-
-    trace = follow(Detector.load(model, device=device), pixels, min_score)
-    name = "the bundled VOC model" if model is None else f"the model “{model.resolve().name}”"
-    write_explanation(out, trace, title=image.name, model=name)
+    trace = api.explain(image, out, model=model, min_score=min_score, device=device)
     print(f"Proposals: {trace.proposal_count:,}. Objects: {len(trace.detections):,}. The page is {out}.")

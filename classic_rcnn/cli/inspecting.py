@@ -11,15 +11,23 @@ from classic_rcnn.errors import RcnnError
 
 
 def check(
-    data: options.Data, format: options.Format = None, images: options.Images = None, as_json: options.Json = False
+    data: options.Data,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Draw the labels here, as they were read.")] = None,
+    format: options.Format = None,
+    images: options.Images = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show a data set's splits, classes, box sizes and problems."""
     from classic_rcnn.cli import output
     from classic_rcnn.data.checks import summarise
     from classic_rcnn.data.loading import read_collection
 
-    summary = summarise(read_collection(data, format=format, images=images))
+    summary = summarise(collection := read_collection(data, format=format, images=images))
     (output.print_json if as_json else output.print_summary)(summary)
+    if out:
+        from classic_rcnn.runs.label_pictures import write_label_pictures
+
+        write_label_pictures(collection.dataset(), out)
 
 
 def propose(
@@ -70,8 +78,8 @@ def recipe(
     changes: options.Set = None,
     weights: options.Weights = None,
 ) -> None:
-    """Print every setting, as TOML that --recipe reads back."""
-    print(options.recipe_from(preset, recipe_file, changes, weights).to_toml(), end="")
+    """Print every setting that the recipe reads, as TOML that --recipe reads back."""
+    print(options.recipe_from(preset, recipe_file, changes, weights).to_toml(only_read=True), end="")
 
 
 def cache(

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from classic_rcnn.recipe.recipe import Recipe
     from classic_rcnn.runs.machine import Machine
 
-# The paper preset on one core with bf16 and VNNI instructions. With AVX2 alone, allow twice as long.
-_CORE_SECONDS_AN_ITERATION, _CORE_SECONDS_AN_IMAGE = 2.0, 5.0
 _ON_A_CPU = {
     "modern": "the best detector, in minutes",
     "small": "every stage of the paper, on a small network",
@@ -71,17 +69,16 @@ def require_gpu(
     recipe: "Recipe", splits: "Splits", machine: "Machine", arguments: list[str], presets: Container[str] = PRESETS
 ) -> None:
     """For a command that named no preset: on a CPU, stop, and print it again with the ``presets`` that suit it."""
-    from classic_rcnn.ops.precision import runs_well
+    from classic_rcnn.runs.forecast import Forecast
+    from classic_rcnn.training.state import Training
     from classic_rcnn.units import duration
 
     if machine.device.type != "cpu":
         return
-    iterations = recipe.finetune.iterations
-    work = (0 if iterations == "auto" else iterations) * _CORE_SECONDS_AN_ITERATION
-    work += (len(splits.train) + len(splits.test)) * _CORE_SECONDS_AN_IMAGE
-    seconds = work * (1 if runs_well("bf16", machine.device) else 2) / machine.jobs
+    (forecast := Forecast(splits.test)).add(Training(splits.train, recipe, machine.device, machine.jobs))
     command = f"  rcnn {shlex.join(arguments)} --preset"
     offers = "".join(f"\n{command} {name:<8} # {use}" for name, use in _ON_A_CPU.items() if name in presets)
     raise RcnnError(
-        f"with no GPU, the default preset, paper, would take roughly {duration(seconds)} here. Name a preset:{offers}"
+        f"with no GPU, the default preset, paper, would take roughly {duration(forecast.seconds)} here. "
+        f"Name a preset:{offers}"
     )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +16,7 @@ from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.run import Run
 from classic_rcnn.runs.run_folder import read_record
 from classic_rcnn.runs.source import Source
+from classic_rcnn.training.train import STAGES
 
 SCRIPTS = {
     "data": "01_data.py",
@@ -27,6 +28,9 @@ SCRIPTS = {
     "regression": "07_regression.py",
     "evaluation": "08_detection.py",
 }
+
+#: The scripts whose stage is not named as they are: warping comes within fine-tuning, and evaluation after calibration.
+_STAGE_OF = {"warping": "finetuning", "evaluation": "calibration"}
 
 #: Each of these trains in one stage, and so has one script.
 SUCCESSOR_SCRIPTS = {"fast-rcnn": "09_fast_rcnn.py", "faster-rcnn": "10_faster_rcnn.py"}
@@ -53,7 +57,7 @@ def first_script(body: Body, successor: str | None = None) -> None:
         cache: options.CacheFolder = None,
     ) -> None:
         recipe = options.recipe_from(preset or successor, recipe_file, changes, weights)
-        own = None if recipe.features.method != "roi" else "faster-rcnn" if recipe.has_rpn else "fast-rcnn"
+        own = "faster-rcnn" if recipe.reads("rpn") else "fast-rcnn" if recipe.reads("roi") else None
         if own != successor:
             raise RcnnError(
                 f"the script for this recipe is scripts/{SUCCESSOR_SCRIPTS.get(own or '', SCRIPTS['data'])}"
@@ -72,7 +76,7 @@ def later_script(stage: str, body: Body) -> None:
         record = read_record(folder)
         if record is None or record.source is None:
             raise RcnnError(f"{folder}: no data yet; run scripts/{SCRIPTS['data']} DATA --out {folder} first")
-        if record.recipe["features.method"] == "roi":
+        if Recipe().override(record.recipe).reads("roi"):
             raise RcnnError(f"{folder}: this run trains in one stage; see {' and '.join(SUCCESSOR_SCRIPTS.values())}")
         machine = Machine(record.device, jobs, record.cache)
         splits, recipe = record.source.splits(folder), Recipe().override(record.recipe)
@@ -80,7 +84,10 @@ def later_script(stage: str, body: Body) -> None:
             for earlier in list(SCRIPTS)[: list(SCRIPTS).index(stage)]:
                 if earlier in run.keys and earlier not in run.record.stages:
                     raise RcnnError(f"{folder}: run scripts/{SCRIPTS[earlier]} {folder} first")
-            _perform(SCRIPTS[stage], body, run)
+            # The stages before the script's own are read from the cache, and its own is put on record after it.
+            for earlier in takewhile(lambda name: name != _STAGE_OF.get(stage, stage), STAGES):
+                run.complete(earlier)
+            _perform(SCRIPTS[stage], body, run, stage)
 
     _launch(command, body.__globals__["__doc__"])
 
@@ -91,10 +98,11 @@ def study_script(name: str, description: str | None) -> None:
     _launch(sweeping.ablate, description)
 
 
-def _perform(script: str, body: Body, run: Run) -> None:
+def _perform(script: str, body: Body, run: Run, stage: str = "") -> None:
     picture = run.folder / "pictures" / Path(script).with_suffix(".png")
     picture.unlink(missing_ok=True)
     body(run, picture)
+    run.complete(stage)
     if picture.exists():
         print(f"Look at {picture}")
     if following := dict(pairwise(SCRIPTS.values())).get(script):

@@ -1,17 +1,13 @@
 """The commands that train several detectors: ablate and compare."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from classic_rcnn.cli import options
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.recipe.presets import PRESETS
-
-if TYPE_CHECKING:
-    from classic_rcnn.experiments.studies import Study
-    from classic_rcnn.recipe.recipe import Recipe
 
 Out = Annotated[Path, Option("--out", metavar="DIR", help="For results.csv and report.html.")]
 Subset = Annotated[int | None, Option(metavar="N", min=1, help="Use at most N images on each side.")]
@@ -47,12 +43,12 @@ def ablate(
 ) -> None:
     """Measure what a setting is worth, with error bars. The same command resumes."""
     from classic_rcnn.cli.output import print_ablation
-    from classic_rcnn.experiments.studies import ON_THE_TEST_SPLIT, suits
+    from classic_rcnn.experiments.studies import ON_THE_TEST_SPLIT, choose, suits
     from classic_rcnn.runs.machine import Machine
     from classic_rcnn.runs.source import Source
 
     recipe = options.recipe_from(preset, recipe_file, changes, weights)
-    chosen = _study_from(study, vary, recipe)
+    chosen = choose(study, _values_to_vary(vary), recipe)
     with Machine(device, jobs, cache, scheduler) as machine:
         source = Source.of(data, format, images, train_split, test_split)
         splits = source.splits(out, spare_test=study not in ON_THE_TEST_SPLIT, subset=subset)
@@ -68,20 +64,14 @@ def ablate(
     _finish(out, {row.variant.name: row.error for row in ablation.rows})
 
 
-def _study_from(name: str | None, vary: list[str] | None, recipe: "Recipe") -> "Study":
-    from classic_rcnn.experiments import studies
-
-    if (name is None) == (not vary):
-        raise RcnnError("give either --study NAME or --vary KEY=A,B,C")
-    if name is not None:
-        return studies.named(name, recipe)
+def _values_to_vary(vary: list[str] | None) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for text in vary or []:
         key, _, listed = text.partition("=")
         values.setdefault(key.strip(), []).extend(value.strip() for value in listed.split(",") if value.strip())
         if not values[key.strip()]:
             raise RcnnError(f"--vary {text}: write it as KEY=A,B,C, such as svm.negative_iou=0.2,0.3,0.4")
-    return studies.grid(recipe, values)
+    return values
 
 
 def compare(

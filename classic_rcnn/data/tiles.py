@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from classic_rcnn.boxes import centres, sizes
-from classic_rcnn.detections import Detections
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import resolved
 
@@ -36,23 +35,27 @@ class View:
         x1, y1, x2, y2 = self.window
         return image[y1:y2, x1:x2]
 
-    def report(self, found: Detections) -> Detections:
-        """The detections that this view answers for, in the image's pixels.
+    def holds(self, boxes: np.ndarray) -> np.ndarray:
+        """Which of these boxes, in the image's pixels, lie whole in the view. They may pass the image's own edge."""
+        gaps = (boxes - np.array(self.window)) * [1, 1, -1, -1]
+        return ((gaps >= 0) | (np.array(self.overlaps) == 0)).all(axis=1)
+
+    def answers_for(self, boxes: np.ndarray) -> np.ndarray:
+        """Which of these detections, in the view's pixels, are this view's to report.
 
         A box at an inner edge of a tile may be part of an object. The next tile sees that object whole.
         """
-        overlaps, size, centre = np.array(self.overlaps), np.array(self.size), centres(found.boxes)
-        gaps = np.hstack([found.boxes[:, :2], size - found.boxes[:, 2:]])
+        overlaps, size, centre = np.array(self.overlaps), np.array(self.size), centres(boxes)
+        gaps = np.hstack([boxes[:, :2], size - boxes[:, 2:]])
         clear = (gaps > _TOUCHING * size.max()) & (np.hstack([centre, size - centre]) > overlaps / 4)
-        own = found.select((clear | (overlaps == 0)).all(axis=1) & (sizes(found.boxes).max(axis=1) >= self.least_side))
-        return Detections(own.boxes + self.origin, own.scores, own.labels)
+        return (clear | (overlaps == 0)).all(axis=1) & (sizes(boxes).max(axis=1) >= self.least_side)
 
 
 def views_of(width: int, height: int, recipe: Recipe) -> list[View]:
     """The whole image, and then its tiles if ``pooling.zoom`` shows it much larger than the whole view does."""
     settings = recipe.pooling
     zoom = min(resolved(settings.zoom), math.sqrt(_MOST_PIXELS / (width * height)))
-    if recipe.features.method != "pool" or zoom * max(width, height) < _WORTH_TILING * settings.size:
+    if not recipe.reads("pooling") or zoom * max(width, height) < _WORTH_TILING * settings.size:
         return [View((0, 0, width, height))]
     side = max(round(settings.size / zoom), 1)
     overlap = resolved(settings.overlap) * side
@@ -68,3 +71,11 @@ def views_of(width: int, height: int, recipe: Recipe) -> list[View]:
         for x1, x2, left, right in spans(width)
     ]
     return [View((0, 0, width, height), least_side=0.75 * overlap), *tiles]
+
+
+def view_for_each(boxes: np.ndarray, views: list[View]) -> np.ndarray:
+    """For each box in the image, the number of a view that would report it: a tile if there is one, else the whole."""
+    numbers = np.zeros(len(boxes), int)
+    for number, view in enumerate(views):
+        numbers[view.holds(boxes) & view.answers_for(boxes - view.origin)] = number
+    return numbers

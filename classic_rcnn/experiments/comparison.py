@@ -7,24 +7,25 @@ from typing import TypeVar
 
 from joblib.externals import loky
 
-from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.splits import Splits
+from classic_rcnn.data.views import sample_views
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import message_of
 from classic_rcnn.evaluation.recall import recall_curve
 from classic_rcnn.evaluation.results import read_results
+from classic_rcnn.experiments.profiling import step_seconds
+from classic_rcnn.model.images import InputImage
 from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.report.comparison import Comparison, Contender
 from classic_rcnn.runs.cache import fingerprint
 from classic_rcnn.runs.machine import Machine, MachineOptions
 from classic_rcnn.runs.memory import advising_on_memory
-from classic_rcnn.runs.patches import patches_of
-from classic_rcnn.runs.regions import RegionStore
 from classic_rcnn.runs.results_folder import claim_results
 from classic_rcnn.runs.run import Run
+from classic_rcnn.runs.search_store import search_key
 from classic_rcnn.runs.source import Source
-from classic_rcnn.stopwatch import Stopwatch
 from classic_rcnn.threads import torch_threads
 
 Result = TypeVar("Result")
@@ -98,7 +99,7 @@ def _contender(
         Run(folder, splits, recipe, machine, source=source, overwrite=overwrite) as run,
     ):
         metrics, detector, test = run.evaluate(), run.train(), splits.test
-        proposals = run.stages.proposals(detector, test)
+        proposals = run.stages.proposals_in(detector, test)
         found, stages = read_results(folder / "detections.json", test), run.record.stages
         return Contender(
             recipe=detector.recipe,
@@ -124,22 +125,22 @@ def _spread(data: Dataset, count: int) -> list[int]:
 
 def _time_detection(detector: Detector, test: Dataset, machine: Machine) -> dict[str, float]:
     """Seconds an image for each step of ``detect``, with no cache, one image at a time on all the cores."""
-    watch, spent = Stopwatch(), []
+    images, spent = [test[index] for index in _spread(test, _TIMED_IMAGES)], []
     with torch_threads(machine.jobs):
-        detector.detect(test[0].image())  # compiles, and fills caches
-        for index in _spread(test, _TIMED_IMAGES):
-            image, started = test[index].image(), time.perf_counter()
-            detector.detect(image, watch=watch)
+        detector.detect(images[0].image())  # compiles, and fills caches
+        for image in map(Sample.image, images):
+            started = time.perf_counter()
+            detector.detect(image)
             spent.append(time.perf_counter() - started)
             if sum(spent) > _TIMED_SECONDS:
                 break
-    # Tiles run side by side, so their steps add up to more than the clock shows.
-    scale = sum(spent) / len(spent) / sum(watch.seconds.values())
-    return {step: seconds * scale for step, seconds in watch.seconds.items()}
+        steps = step_seconds(detector, map(Sample.image, images[: max(len(spent) // 3, 1)]))
+    return {step: seconds / sum(steps.values()) * sum(spent) / len(spent) for step, seconds in steps.items()}
 
 
 def _cache_bytes(run: Run, detector: Detector) -> int:
-    stages, cache = run.stages, run.stages.machine.cache
-    store = RegionStore(detector.extractor, stages.recipe, cache)
-    patches = [*stages.patches, *patches_of(run.splits.test, stages.recipe)]
-    return sum(map(cache.size_of, stages.keys.values())) + sum(map(store.bytes_of, patches))
+    stages, keys = run.stages, set(run.stages.keys.values())
+    store, test = stages.store_for(detector.model), sample_views(run.splits.test, stages.recipe)
+    for image in map(InputImage.of_view, [*stages.views, *test]):
+        keys |= {search_key(image.content, stages.recipe), *store.entries(image)}
+    return sum(map(stages.cache.size_of, keys))

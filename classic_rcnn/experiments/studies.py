@@ -1,38 +1,39 @@
 """What a sweep varies: a grid of any settings, or one of the named studies with what the paper found."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.recipe.recipe import Recipe, checked
+from classic_rcnn.recipe.variants import Study, Variant
 
 
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    overrides: Mapping[str, Any]
-    published: float | None = None  #: the paper's mAP, as a fraction
-    published_gain: float | None = None  #: over the study's baseline
-
-
-@dataclass(frozen=True)
-class Study:
-    name: str
-    variants: Sequence[Variant]
-    baseline: int  #: the variant that the others are measured against
-    question: str = ""
-    finding: str = ""  #: the paper's
-
-    @property
-    def keys(self) -> list[str]:
-        return list(dict.fromkeys(key for variant in self.variants for key in variant.overrides))
+def choose(name: str | None, vary: Mapping[str, Sequence[Any]] | None, recipe: Recipe) -> Study:
+    """A named study, or a grid."""
+    if (name is None) == (not vary):
+        raise RcnnError("give either a study (--study NAME) or the settings to vary (--vary KEY=A,B,C)")
+    if name is not None:
+        return named(name, recipe)
+    if not isinstance(vary, Mapping) or any(
+        isinstance(v, str) or not np.iterable(v) or not len(v) for v in vary.values()
+    ):
+        raise RcnnError(f'vary gives a list of values for each setting, as in {{"nms.iou": [0.3, 0.5]}}; got {vary!r}')
+    return grid(recipe, vary)
 
 
 def grid(recipe: Recipe, values: Mapping[str, Sequence[Any]]) -> Study:
     """Every combination. The baseline is the one that the recipe has already, or else the first."""
     variants = _combinations(values)
+    readers = [recipe]
+    for variant in variants:
+        with suppress(RcnnError):  # a variant that cannot be is a row that fails
+            readers.append(recipe.override(variant.overrides))
+    recipe.say_unread(key for key in values if not any(reader.reads(key) for reader in readers))
     own = (n for n, variant in enumerate(variants) if variant.overrides.items() <= recipe.flat().items())
     return Study(" and ".join(values), variants, next(own, 0))
 
@@ -121,7 +122,7 @@ def _nms_iou(recipe: Recipe) -> Study:
 
 
 def _warp(recipe: Recipe) -> Study:
-    _require(recipe.features.method == "warp", "with features.method=warp")
+    _require(recipe.reads("warp"), "with features.method=warp")
     variants = _combinations(
         {
             "warp.mode": ("anisotropic", "square-context", "square-pad"),
@@ -136,7 +137,7 @@ def _warp(recipe: Recipe) -> Study:
 def _layers(recipe: Recipe) -> Study:
     has_dense = any(name in recipe.features.backbone for name in ("alexnet", "vgg"))
     _require(
-        recipe.features.method == "warp" and recipe.finetune.iterations and has_dense,
+        recipe.reads("warp") and recipe.finetune.iterations and has_dense,
         "that warps boxes, and fine-tunes a backbone with pretrained dense layers",
         "the preset paper, with alexnet or vgg16",
     )
@@ -163,7 +164,7 @@ def _classifier(recipe: Recipe) -> Study:
 
 
 def _refinement(recipe: Recipe) -> Study:
-    values = ("none", "ridge", "canny", *["head"] * (recipe.features.method == "roi"))
+    values = ("none", "ridge", "canny", *["head"] * recipe.reads("roi"))
     finding = "Ridge regression adds 4.3 points (table 2). It does not use Canny edges."
     study = _one_key("refinement", values, "none", "What makes the boxes tighter?", finding)
     return _with_published(study, (0.542, 0.585, None, None)[: len(values)])
@@ -171,7 +172,7 @@ def _refinement(recipe: Recipe) -> Study:
 
 def _proposals(recipe: Recipe) -> Study:
     """Mode and number vary on the native engine, which is many times faster."""
-    _require(not recipe.has_rpn, "with selective search")
+    _require(recipe.reads("proposals.mode"), "with selective search")
     own = {f"proposals.{name}": getattr(recipe.proposals, name) for name in ("engine", "mode", "limit")}
     changes: list[dict[str, Any]] = [
         {"proposals.engine": "opencv"},

@@ -14,15 +14,14 @@ from classic_rcnn.evaluation import voc
 from classic_rcnn.evaluation.bootstrap import resampled_maps
 from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.evaluation.results import read_results, write_results
-from classic_rcnn.experiments.estimate import Forecast
-from classic_rcnn.experiments.studies import Study, Variant
-from classic_rcnn.experiments.trial import Trial
 from classic_rcnn.files import write_file
 from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.variants import Study, Variant
 from classic_rcnn.report.ablation import Ablation, Row
 from classic_rcnn.runs.cache import fingerprint
 from classic_rcnn.runs.cluster_stages import ClusterStages, run_trials, stages_for
+from classic_rcnn.runs.forecast import Forecast
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.memory import advising_on_memory
 from classic_rcnn.runs.preflight import make_room, say_the_plan
@@ -30,6 +29,7 @@ from classic_rcnn.runs.results_folder import claim_results
 from classic_rcnn.runs.run_folder import read_metrics, write_json
 from classic_rcnn.runs.source import require_readable
 from classic_rcnn.runs.stages import Stages
+from classic_rcnn.runs.trial import Trial
 from classic_rcnn.units import duration, file_size
 
 
@@ -97,7 +97,7 @@ class Sweep:
         for entry in self.entries:
             with self._attempt(entry):
                 stages = self._stages(entry)
-                entry.recipe, entry.keys, entry.rows_key = stages.recipe, stages.keys, stages.network.rows_key
+                entry.recipe, entry.keys, entry.rows_key = stages.recipe, stages.keys, stages.rows_key
                 entry.row.folder = f"variants/{stages.evaluation_key(self.splits.test)[-12:]}"
                 with suppress(RcnnError, FileNotFoundError, ValueError):
                     self._read(entry)
@@ -133,9 +133,13 @@ class Sweep:
                     stages.spread("proposals", self.splits.test)
                     searched.add(search)
                 is_shared = uses[entry.rows_key] > 1 and (entry.rows_key, search) not in described
-                if is_shared and stages.has_room_for(self.splits.test):
-                    if stages.network.key:
-                        stages.result(stages.network.name)
+                if (
+                    is_shared
+                    and stages.device.type == "cpu"
+                    and stages.has_room_for(self.splits.test, stages.pretrained[0])
+                ):
+                    if "finetuning" in stages.keys:
+                        stages.result("finetuning")
                     stages.spread("detection", self.splits.test)
                     described.add((entry.rows_key, search))
         if pending := [entry for entry in pending if entry.row.is_pending]:

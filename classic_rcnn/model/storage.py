@@ -27,7 +27,7 @@ class _Document(msgspec.Struct):
 
     weights: str
     classes: Annotated[list[str], msgspec.Meta(min_length=1)]
-    min_score: float
+    min_score: float | dict[str, float]
     recipe: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
     extractor: dict[str, Any]
     trained_on: list[str] = []

@@ -9,10 +9,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.files import digest_of
 from classic_rcnn.recipe.settings import Features
 
 _ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
 _TIMM_NAMES = {"vgg16": "vgg16.tv_in1k", "resnet18": "resnet18.tv_in1k"}
+_FILE = "model.safetensors"
+#: Models of format 1 name their backbone by its SHA-256 alone. This is the revision of ``modern``'s.
+_REVISIONS = {
+    "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081": "4610ca143709d58a633b6397a74412c2c3842454"
+}
 
 
 def timm_name(backbone: str) -> str:
@@ -25,13 +31,33 @@ def timm_name(backbone: str) -> str:
     return _TIMM_NAMES.get(name, name)
 
 
-def find_weights(features: Features) -> Path:
-    """The user's weights file, or the published one, which is downloaded once."""
+def find_weights(features: Features, digest: str | None = None, revision: str | None = None) -> Path:
+    """The user's weights file, or the published one, which is downloaded once.
+
+    A saved model gives the ``digest`` of the file that it was trained on, and if it knows, the hub's ``revision``.
+    """
     if features.weights:
         if not Path(features.weights).is_file():
             raise RcnnError(f"{features.weights}: no such weights file")
         return Path(features.weights)
-    return _torchvision_alexnet() if features.backbone == "alexnet" else _hub_weights(features.backbone)
+    if features.backbone == "alexnet":
+        return _checked(_torchvision_alexnet(), digest)
+    return _hub_weights(features.backbone, digest, revision or _REVISIONS.get(digest or ""))
+
+
+def _checked(path: Path, digest: str | None) -> Path:
+    if digest and digest_of(path) != digest:
+        raise RcnnError(
+            f"{path}: not the weights that this model was trained on, whose SHA-256 is {digest}; "
+            "delete the file to download it again"
+        )
+    return path
+
+
+def pin_of(path: Path) -> dict[str, str]:
+    """What a saved model notes of a published file, to find the very same one again."""
+    is_from_hub = path.parent.parent.name == "snapshots"
+    return {"backbone_sha256": digest_of(path)} | ({"backbone_revision": path.parent.name} if is_from_hub else {})
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
@@ -66,23 +92,46 @@ def _torchvision_alexnet() -> Path:
     return path
 
 
-def _hub_weights(backbone: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _hub_weights(backbone: str, digest: str | None, revision: str | None) -> Path:
+    import huggingface_hub as hub
 
     # A full name is the repository's too. Knowing that spares the seconds that importing timm takes.
     full_name = _TIMM_NAMES.get(backbone, backbone).removeprefix("timm/")
     repository = f"timm/{full_name}" if re.fullmatch(r"\w+\.\w+", full_name) else _repository_of(backbone)
-    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
+    cached: object
+    if digest:  # any revision that is on this machine will do, if it has the same file
+        folder = Path(hub.constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
+        cached = next(
+            (path for path in folder.glob(f"*/{_FILE}") if path.is_file() and digest_of(path) == digest), None
+        )
+    else:
+        cached = hub.try_to_load_from_cache(repository, _FILE)
+    if isinstance(cached, str | Path):
         return Path(cached)
     timm_name(backbone)  # an unknown name is a clearer error than a failed download
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        if digest and not revision:
+            revision = _revision_with(repository, digest)
+        path = Path(hub.hf_hub_download(repository, _FILE, revision=revision))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
+        url = f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{_FILE}"
         raise RcnnError(
-            f"could not download the weights of {backbone} ({type(error).__name__}). Fetch "
-            f"https://huggingface.co/{repository}/resolve/main/model.safetensors and give it as --weights FILE, "
-            "or copy the Hugging Face cache folder from a machine that has it"
+            f"could not download the weights of {backbone} ({type(error).__name__}). Copy the Hugging Face cache "
+            "folder from a machine that has it" + ("" if digest else f", or fetch {url} and give it as --weights FILE")
         ) from None
+    return _checked(path, digest)
+
+
+def _revision_with(repository: str, digest: str) -> str | None:
+    """For a model that names no revision: the newest whose file has this SHA-256, which is the hub's tag for it."""
+    import huggingface_hub as hub
+
+    def has_it(revision: str) -> bool:
+        return hub.get_hf_file_metadata(hub.hf_hub_url(repository, _FILE, revision=revision)).etag == digest
+
+    if has_it("main"):
+        return "main"
+    return next(filter(has_it, (commit.commit_id for commit in hub.list_repo_commits(repository))), None)
 
 
 def _repository_of(backbone: str) -> str:

@@ -1,18 +1,21 @@
 """8-bit inference on oneDNN's kernels, the ones that torchao compiles quantised models to.
 
-Calling them directly needs no compiler and no warm-up. Activations are uint8, over ranges calibrated on training
-crops. Weights have a scale for each output channel, and stay within +-64: without VNNI the processor adds pairs of
-products in 16 bits, which larger weights would overflow. So every x86 processor computes the same sums.
+Calling them directly needs no compiler and no warm-up. They are no public interface of torch's, so where
+:func:`is_available` finds that they do not work, ``auto`` means floats.
+
+Activations are uint8, over ranges calibrated on training crops. Weights have a scale for each output channel, and stay
+within +-64: without VNNI the processor adds pairs of products in 16 bits, which larger weights would overflow. So every
+x86 processor computes the same sums.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from classic_rcnn.features.backbones import Backbone
+from classic_rcnn.ops.seeding import seeded
 
 _WEIGHT_LIMIT = 64
 _TYPICAL_BATCH, _TYPICAL_ROWS = 16, 256  # what weights are laid out for; other sizes work too
@@ -20,8 +23,19 @@ _TYPICAL_BATCH, _TYPICAL_ROWS = 16, 256  # what weights are laid out for; other 
 Ranges = Mapping[str, tuple[float, float]]  #: the least and greatest input of each convolution, by its name
 
 
-def calibrate(backbone: Backbone, batches: Iterable[torch.Tensor]) -> Ranges:
-    """Watch each convolution's input while the float backbone runs on ``batches`` of crops."""
+def is_available() -> bool:
+    """Whether this torch has the kernels, with the arguments that they are given here."""
+    try:
+        with seeded(0):
+            Int8Conv(nn.Conv2d(1, 1, 1), 1.0)(torch.ones(1, 1, 1, 1))
+            Int8Linear(nn.Linear(1, 1))(torch.ones(1, 1))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    return True
+
+
+def calibrate(body: nn.Module, run: Callable[[], object]) -> Ranges:
+    """Watch the input of each convolution in ``body`` while ``run`` passes some crops through it, in floats."""
     seen: dict[str, np.ndarray] = {}
 
     def watch(name: str, convolution: nn.Module) -> Any:
@@ -31,10 +45,9 @@ def calibrate(backbone: Backbone, batches: Iterable[torch.Tensor]) -> Ranges:
 
         return convolution.register_forward_pre_hook(record)
 
-    hooks = [watch(name, layer) for name, layer in backbone.body.named_modules() if type(layer) is nn.Conv2d]
+    hooks = [watch(name, layer) for name, layer in body.named_modules() if type(layer) is nn.Conv2d]
     with torch.no_grad():
-        for batch in batches:
-            backbone(batch)
+        run()
     for hook in hooks:
         hook.remove()
     # Ends go to the nearest half power of two, so that a few new images seldom outdate the cached features.
@@ -43,22 +56,18 @@ def calibrate(backbone: Backbone, batches: Iterable[torch.Tensor]) -> Ranges:
     return {name: (-float(below), max(float(above), 1e-3)) for name, (below, above) in ends.items()}
 
 
-def quantise(backbone: Backbone, ranges: Ranges) -> nn.Module:
-    """The backbone with its convolutions in int8. This changes ``backbone``: hand over a copy."""
-    chain = backbone.chain
-    if chain is not None and not any(isinstance(layer, nn.BatchNorm2d) for layer in chain):
-        return _fused_chain(backbone, chain, ranges)
+def quantise(body: nn.Module, ranges: Ranges) -> None:
+    """Put int8 convolutions in the place of those in ``body``. Each takes floats, and gives floats."""
     for name, (low, high) in ranges.items():
         step = (high - low) / 255
-        backbone.body.set_submodule(name, Int8Conv(backbone.body.get_submodule(name), step, round(-low / step)))
-    return backbone
+        body.set_submodule(name, Int8Conv(body.get_submodule(name), step, round(-low / step)))
 
 
-def _fused_chain(backbone: Backbone, chain: nn.Sequential, ranges: Ranges) -> nn.Module:
-    """A stack of convolution, ReLU and pooling stays in uint8 from the pixels to its last convolution."""
+def fused_chain(chain: nn.Sequential, mean: torch.Tensor, deviation: torch.Tensor, ranges: Ranges) -> nn.Module:
+    """A stack of convolution, ReLU and pooling that stays in uint8, from the pixels to its last convolution."""
     steps = [ranges[f"features.{i}"][1] / 255 for i, layer in enumerate(chain) if isinstance(layer, nn.Conv2d)]
     in_and_out = zip([1.0, *steps[1:]], [*steps[1:], None], strict=True)
-    layers: list[nn.Module] = [_fold_normalisation(backbone, chain[0])]
+    layers: list[nn.Module] = [_fold_normalisation(chain[0], mean, deviation)]
     for layer in chain:
         if isinstance(layer, nn.Conv2d):
             step, output_step = next(in_and_out)
@@ -68,14 +77,14 @@ def _fused_chain(backbone: Backbone, chain: nn.Sequential, ranges: Ranges) -> nn
     return nn.Sequential(*layers)
 
 
-def _fold_normalisation(backbone: Backbone, first: Any) -> nn.Module:
+def _fold_normalisation(first: Any, mean: torch.Tensor, deviation: torch.Tensor) -> nn.Module:
     """Make the first convolution take raw pixels, and return the layer that pads them with the mean for it."""
     # The mean must be taken off with the weights as they will be rounded, or their error multiplies it.
-    levels, scales = _weight_levels(first.weight / backbone.deviation[:, None, None])
+    levels, scales = _weight_levels(first.weight / deviation[:, None, None])
     first.weight.data = levels * scales[:, None, None, None]
-    first.bias.data -= (first.weight.data * backbone.mean[:, None, None]).sum(dim=(1, 2, 3))
+    first.bias.data = first.bias.data - (first.weight.data * mean[:, None, None]).sum(dim=(1, 2, 3))
     border, first.padding = first.padding[0], (0, 0)
-    return _MeanBorder(border, backbone.mean.round().to(torch.uint8))
+    return _MeanBorder(border, mean.round().to(torch.uint8))
 
 
 class _MeanBorder(nn.Module):

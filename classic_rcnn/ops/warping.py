@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from classic_rcnn.boxes import as_boxes, sizes
+from classic_rcnn.boxes import checked_boxes, sizes
 from classic_rcnn.data.images import ImageSource, load_image
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.recipe.settings import WarpFill, WarpMode
@@ -41,7 +41,7 @@ def warp(
         context: the paper's p, the margin around the box in *output* pixels.
         fill: the colour where no pixel of the image lands: ``mean``, or the mean of the box's own pixels.
     """
-    image, boxes = load_image(image), as_boxes(boxes)
+    image, boxes = load_image(image), checked_boxes(boxes)
     height, width = image.shape[:2]
     placement = place(boxes, (width, height), mode=mode, size=size, context=context)
     colours = fill_colours(image, boxes, fill, mean)
@@ -67,8 +67,6 @@ def place(boxes: np.ndarray, image_size: ArrayLike, *, mode: WarpMode, size: int
         raise RcnnError(f"unknown warp mode {mode!r}; choose from {', '.join(get_args(WarpMode))}")
     if not 0 <= 2 * context < size:
         raise RcnnError(f"the warp's context must be from 0 to under half its size; got {context} and {size}")
-    if not np.isfinite(boxes).all() or (sizes(boxes) < 0).any():
-        raise RcnnError("boxes must be finite, as x1 y1 x2 y2 with x1 <= x2 and y1 <= y2")
     boxes = boxes.astype(np.float64)
     half = sizes(boxes) / 2
     centre = boxes[:, :2] + half

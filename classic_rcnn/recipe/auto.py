@@ -11,11 +11,11 @@ import numpy as np
 
 from classic_rcnn.boxes import area, centres, iou, sizes
 from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.resizing import STRIDE, input_zoom
 from classic_rcnn.data.tiles import View, views_of
 from classic_rcnn.recipe import schedule
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import resolved
-from classic_rcnn.successors.trunk import STRIDE, input_zoom
 
 _TOO_SMALL, _COMFORTABLE = 22, 36  # an object's side, in the backbone's input pixels; a cell of the map has 14
 _CELLS_AN_OBJECT = 2.5  # across it, on the map of Fast R-CNN
@@ -127,7 +127,7 @@ def _overlap(images: list[_Objects], recipe: Recipe) -> float:
 
 def _least_box(images: list[_Objects], recipe: Recipe) -> int:
     """Well under the shorter side of the small objects, in the pixels that the search sees."""
-    if recipe.has_rpn:
+    if recipe.reads("rpn"):
         return min(STRIDE, resolved(recipe.rpn.smallest_anchor) // 2)
     shrink = [min(recipe.proposals.size / np.sqrt(np.prod(image.views(recipe)[0].size)), 1) for image in images]
     sides = np.concatenate([by * sizes(image.boxes).min(axis=1) for by, image in zip(shrink, images, strict=True)])

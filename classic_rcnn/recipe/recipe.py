@@ -3,7 +3,7 @@
 import difflib
 import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -13,8 +13,10 @@ import msgspec
 from classic_rcnn.data.formats.parsing import read_text
 from classic_rcnn.data.limits import MAX_YAML_BYTES
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.progress import say
 from classic_rcnn.recipe.presets import PRESETS
 from classic_rcnn.recipe.settings import (
+    OWN,
     Count,
     Features,
     Finetune,
@@ -68,6 +70,8 @@ class Recipe(Settings, frozen=True):
             raise RcnnError("proposals.engine=rpn and refinement=head need features.method=roi, as in faster-rcnn")
         if method == "roi" and (self.finetune.iterations == 0 or self.features.layer != "fc7"):
             raise RcnnError("features.method=roi needs finetune.iterations over 0, and features.layer=fc7")
+        if self.features.backbone == OWN and self.features.precision == "int8":
+            raise RcnnError("a backbone of your own cannot run with features.precision=int8")
         if self.rpn.negative_iou > self.rpn.positive_iou:
             raise RcnnError(f"rpn.negative_iou must not be over rpn.positive_iou ({self.rpn.positive_iou})")
         if method == "roi" and self.roi.background_iou >= self.finetune.positive_iou:
@@ -78,12 +82,54 @@ class Recipe(Settings, frozen=True):
         """Whether the network proposes its own boxes, in place of selective search."""
         return self.proposals.engine == "rpn"
 
+    @property
+    def stages(self) -> list[str]:
+        """The stages of training that this recipe's parts need, in order."""
+        has_svms, has_ridge = self.classifier == "svm", self.refinement == "ridge"
+        needed = {
+            "proposals": not self.has_rpn,
+            "finetuning": self.finetune.iterations != 0,
+            "maps": self.features.method == "pool",
+            "features": has_svms or has_ridge,
+            "svms": has_svms,
+            "regression": has_ridge,
+            "calibration": has_svms,
+        }
+        return [stage for stage, is_needed in needed.items() if is_needed]
+
+    def reads(self, key: str) -> bool:
+        """Whether any of this recipe's parts reads a setting, or a group of settings such as ``rpn``."""
+        method, engine, stages = self.features.method, self.proposals.engine, self.stages
+        read = {
+            "proposals.mode": engine not in ("rpn", OWN),
+            "proposals.size": engine not in ("rpn", OWN),
+            "proposals.min_size": engine != OWN,
+            "warp": method == "warp",
+            "pooling": method == "pool",
+            "roi": method == "roi",
+            "rpn": self.has_rpn,
+            "finetune": "finetuning" in stages,
+            "finetune.iterations": True,
+            "svm": "svms" in stages,
+            "svm.per_object": "svms" in stages and self.svm.positive_iou < 1,
+            "regression": "regression" in stages,
+        }
+        return read.get(key, read.get(key.partition(".")[0], True))
+
+    def say_unread(self, changed: Iterable[str]) -> None:
+        """Give notice of any of these changed settings that can have no effect."""
+        if unread := [key for key in changed if not self.reads(key)]:
+            say(f"No part of this recipe reads {' or '.join(unread)}, so the change has no effect.")
+
     @classmethod
     def preset(cls, name: str = "paper", overrides: Mapping[str, Any] | None = None) -> "Recipe":
         """A named preset, with ``overrides`` such as ``{"svm.negative_iou": 0.4}``."""
         if name not in PRESETS:
             raise RcnnError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
-        return cls().override({**PRESETS[name], **flatten(overrides or {})})
+        recipe = cls().override({**PRESETS[name], **flatten(overrides or {})})
+        before = cls().override(PRESETS[name]).flat()
+        recipe.say_unread(key for key, value in recipe.flat().items() if value != before[key])
+        return recipe
 
     def override(self, overrides: Mapping[str, Any]) -> "Recipe":
         """A copy with some settings changed. Keys are dotted or nested; numbers may be given as text."""
@@ -105,8 +151,23 @@ class Recipe(Settings, frozen=True):
         papers = Recipe().flat()
         return {key: value for key, value in self.flat().items() if value != papers[key]}
 
-    def to_toml(self) -> str:
-        return "\n".join(_toml_lines(msgspec.to_builtins(self))) + "\n"
+    def to_toml(self, only_read: bool = False) -> str:
+        """Every setting, or only those that this recipe's parts read."""
+        lines, table = [], ""
+        for key, value in self.flat().items():
+            group, _, name = key.rpartition(".")
+            if self.reads(key) or not only_read:
+                if group != table:
+                    lines.append(f"\n[{(table := group)}]")
+                lines.append(f"{name} = {json.dumps(value, ensure_ascii=False)}")
+        return "\n".join(lines) + "\n"
+
+
+def as_recipe(recipe: Recipe | str) -> Recipe:
+    """A recipe as it is, or the preset of this name."""
+    if not isinstance(recipe, Recipe | str):
+        raise RcnnError(f"recipe must be a Recipe, or one of {', '.join(PRESETS)}; got {type(recipe).__name__}")
+    return Recipe.preset(recipe) if isinstance(recipe, str) else recipe
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -152,12 +213,3 @@ def _suggestion(key: str, known: list[str]) -> str:
     same_name = [other for other in known if other.endswith(f".{key}")]
     near = same_name or difflib.get_close_matches(key.lower(), known, n=1)
     return f"did you mean {' or '.join(near)}?" if near else "`rcnn recipe` lists them all"
-
-
-def _toml_lines(table: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield f"\n[{key}]"
-            yield from _toml_lines(value)
-        else:
-            yield f"{key} = {json.dumps(value, ensure_ascii=False)}"

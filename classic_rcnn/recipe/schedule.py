@@ -12,7 +12,7 @@ _SHORT = 10_000
 
 def _papers(recipe: Recipe) -> tuple[int, int]:
     """The iterations, and the one at which the rate falls."""
-    return (70_000, 50_000) if recipe.has_rpn else (40_000, 30_000)
+    return (70_000, 50_000) if recipe.reads("rpn") else (40_000, 30_000)
 
 
 def iterations(images: int, recipe: Recipe, on_card: bool) -> int:

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from classic_rcnn.errors import RcnnError
 
 Auto = Literal["auto"]  #: left open: training derives the value from the data or the hardware
+OWN = "own"  #: as an engine, backbone or solver: a researcher's own, which Python hands to ``train``
 Count = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
@@ -34,7 +35,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Proposals(Settings, frozen=True):
-    engine: Literal["opencv", "native", "rpn"] = "opencv"
+    engine: Literal["opencv", "native", "rpn", "own"] = "opencv"
     mode: Literal["single", "fast", "quality"] = "fast"
     limit: Count | Auto = 0  #: boxes kept an image; 0 keeps all
     min_size: Count | Auto = 20  #: least side of a box, in pixels of the searched image
@@ -63,7 +64,7 @@ class Roi(Settings, frozen=True):
     pooling: Literal["max", "align"] = "max"
     images: Size = 2  #: a batch
     background_iou: Fraction = 0.1  #: a box that overlaps no object so much is not trained on
-    # Aids to a short schedule. The papers use none of them.
+    # These three make up for a short schedule. The papers use none of them.
     head_rate: Positive | Auto = 1.0  #: of the layers that start new, in multiples of ``finetune.rate``
     warm_up: Count | Auto = 0  #: iterations over which the rate climbs
     max_gradient: NonNegative | Auto = 0.0  #: a longer gradient is cut to this length; 0 for no limit
@@ -101,7 +102,7 @@ class Finetune(Settings, frozen=True):
 
 
 class Svm(Settings, frozen=True):
-    solver: Literal["liblinear", "joint"] = "liblinear"
+    solver: Literal["liblinear", "joint", "own"] = "liblinear"
     positive_iou: Annotated[float, Meta(gt=0, le=1)] = 1.0  #: proposals are positives from here up; 1 for none
     per_object: Size = 6  #: such proposals, at most
     negative_iou: Fraction = 0.3

@@ -10,8 +10,8 @@ import numpy as np
 from classic_rcnn.data.near_copies import separable_groups
 from classic_rcnn.data.splits import Splits
 from classic_rcnn.evaluation.bootstrap import RESAMPLES, interval
-from classic_rcnn.experiments.studies import Study, Variant
 from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.variants import Study, Variant
 from classic_rcnn.report.html import write_page
 from classic_rcnn.report.tables import accuracy_cells, class_cells, write_records
 

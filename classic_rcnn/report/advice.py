@@ -115,7 +115,7 @@ def _more_proposals(recipe: Recipe, missed: _Evidence) -> _Remedies:
     def at_limit(sample: Sample, _: int, boxes: np.ndarray) -> bool:
         return len(boxes) >= 0.9 * limit * len(views_of(sample.width, sample.height, recipe))
 
-    if recipe.has_rpn:
+    if recipe.reads("rpn"):
         if (anchor := resolved(recipe.rpn.smallest_anchor)) >= 16 and missed.mostly(under_anchors):
             yield {"rpn.smallest_anchor": anchor // 2}, "Most of them are too small for even the smallest anchor."
     elif missed.mostly(under_min_size):
@@ -123,7 +123,7 @@ def _more_proposals(recipe: Recipe, missed: _Evidence) -> _Remedies:
     if limit and missed.mostly(at_limit):
         reason = "Most are in images whose proposals reach the limit, and later ones may cover them. More take longer."
         yield {"proposals.limit": 2 * limit}, reason
-    if recipe.has_rpn:
+    if recipe.reads("rpn"):
         yield from _longer_training(recipe)
         yield from _larger_input(recipe)
         return
@@ -135,7 +135,7 @@ def _more_proposals(recipe: Recipe, missed: _Evidence) -> _Remedies:
 
 
 def _tighter_boxes(recipe: Recipe, loose: _Evidence) -> _Remedies:
-    is_roi = recipe.features.method == "roi"
+    is_roi = recipe.reads("roi")
     if recipe.refinement in ("none", "canny"):
         reason = "This run does not regress its boxes. A regressor learns to move a loose box onto its object."
         yield {"refinement": "head" if is_roi else "ridge"}, reason
@@ -170,7 +170,7 @@ def _more_negatives(recipe: Recipe, false: _Evidence) -> _Remedies:
     if recipe.classifier == "svm":
         if (passes := resolved(recipe.svm.passes)) < 3:
             yield {"svm.passes": passes + 1}, "Another pass of mining shows the SVMs more hard negatives." + caution
-    elif recipe.features.method == "roi" and recipe.roi.background_iou > 0:
+    elif recipe.reads("roi") and recipe.roi.background_iou > 0:
         yield {"roi.background_iou": 0.0}, "Training leaves out the boxes that are far from every object." + caution
     else:
         yield (
@@ -209,7 +209,7 @@ def _better_features(recipe: Recipe, _: _Evidence) -> _Remedies:
 
 def _longer_training(recipe: Recipe) -> _Remedies:
     iterations, step = resolved(recipe.finetune.iterations), resolved(recipe.finetune.step)
-    if iterations == 0 and recipe.features.method == "warp":
+    if iterations == 0 and recipe.reads("warp"):
         yield {"finetune.iterations": 1000}, "The network was not fine-tuned, so it has never seen this data."
     elif 0 < iterations < _SHORT_SCHEDULE:
         reason = f"The network had only {iterations:,} iterations, where the papers take tens of thousands."
@@ -218,15 +218,15 @@ def _longer_training(recipe: Recipe) -> _Remedies:
 
 
 def _larger_input(recipe: Recipe) -> _Remedies:
-    method, reason = recipe.features.method, "The network would see each object in more detail, and take longer."
-    if method == "warp" and recipe.warp.size <= 150:
+    reason = "The network would see each object in more detail, and take longer."
+    if recipe.reads("warp") and recipe.warp.size <= 150:
         yield {"warp.size": round(1.5 * recipe.warp.size)}, reason
-    elif method == "pool" and (zoom := resolved(recipe.pooling.zoom)):
+    elif recipe.reads("pooling") and (zoom := resolved(recipe.pooling.zoom)):
         if zoom <= 4:
             yield {"pooling.zoom": round(1.414 * zoom, 3)}, reason
-    elif method == "pool" and recipe.pooling.size < 700:
+    elif recipe.reads("pooling") and recipe.pooling.size < 700:
         yield {"pooling.size": 14 * round(recipe.pooling.size / 10)}, reason  # 1.4 times, in whole cells of a ViT
-    elif method == "roi" and (size := resolved(recipe.roi.size)) < 1200:
+    elif recipe.reads("roi") and (size := resolved(recipe.roi.size)) < 1200:
         yield {"roi.size": round(1.25 * size)}, reason
 
 

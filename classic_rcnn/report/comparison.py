@@ -48,7 +48,7 @@ class Contender:
 
     @property
     def proposer(self) -> str:
-        return "RPN" if self.recipe.has_rpn else f"selective search ({self.recipe.proposals.engine})"
+        return "RPN" if self.recipe.reads("rpn") else f"selective search ({self.recipe.proposals.engine})"
 
     def recall_at(self, count: int) -> float | None:
         """With fewer proposals than that, of them all."""

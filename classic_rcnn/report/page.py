@@ -97,7 +97,7 @@ def write_report(
         losses=plots.loss_curve(losses, plots.NARROW) if len(losses) else None,
         mining=plots.mining_curve(mining, plots.NARROW) if len(mining) else None,
         seconds=seconds,
-        recipe_toml=recipe.to_toml(),
+        recipe_toml=recipe.to_toml(only_read=True),
         advice=advise(recipe, data, proposals, mistakes),
     )
 

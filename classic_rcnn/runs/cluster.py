@@ -1,17 +1,16 @@
-"""The connection to a Dask cluster, by way of joblib's back end. Importing this needs the extra ``cluster``."""
+"""The connection to a Dask cluster. Importing this needs the extra ``cluster``."""
 
 import logging
 import os
 import uuid
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import distributed
-import joblib
 import numpy as np
-from joblib._dask import DaskDistributedBackend
 
 from classic_rcnn import __version__
 from classic_rcnn.errors import RcnnError
@@ -67,25 +66,18 @@ class Cluster:
 
         Dask hands a dead worker's calls to the others, and waits for a new worker if there are none.
         """
-        backend = _Backend(client=self.client)
-        parallel = joblib.Parallel(-1, backend=backend, batch_size=1, pre_dispatch="all", return_as="generator")
-        return track(parallel(joblib.delayed(task)(*call) for call in calls), len(calls), f"{name} (cluster)")
+        futures = [self.client.submit(task, *call, pure=False) for call in calls]
+        try:
+            yield from track(map(_outcome, futures), len(calls), f"{name} (cluster)")
+        finally:
+            for future in futures:
+                future.release()
 
 
-class _Backend(DaskDistributedBackend):
-    """As it comes, joblib's back end never uses a lone worker, and waits for ever for a call that Dask gave up."""
-
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        return 2
-
-    def submit(self, func: object, callback: Callable[[object], None]) -> object:
-        future = super().submit(func, callback)
-        future.add_done_callback(lambda done: callback(done.exception()) if done.exception() else None)
-        return future
-
-    def retrieve_result_callback(self, out: object) -> object:
-        if isinstance(out, distributed.KilledWorker):
-            return ["a task killed every worker that it ran on; give them more memory (dask worker --memory-limit)"]
-        if isinstance(out, BaseException):
-            return [f"the cluster lost a task ({type(out).__name__}); is the scheduler still running?"]
-        return super().retrieve_result_callback(out)
+def _outcome(future: distributed.Future) -> str | None:
+    try:
+        return future.result()
+    except distributed.KilledWorker:
+        return "a task killed every worker that it ran on; give them more memory (dask worker --memory-limit)"
+    except (Exception, CancelledError) as error:
+        return f"the cluster lost a task ({type(error).__name__}); is the scheduler still running?"

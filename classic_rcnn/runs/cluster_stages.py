@@ -6,8 +6,9 @@ machine, and finds its work done: so the result is the same, and whatever has go
 
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,42 +16,47 @@ import torch
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.views import SampleView, sample_views
 from classic_rcnn.detections import Detections
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError, message_of
-from classic_rcnn.experiments.trial import Trial
+from classic_rcnn.model.images import InputImage
+from classic_rcnn.model.own_parts import NO_OWN_PARTS, OwnParts
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs.cache import Cache
-from classic_rcnn.runs.job import Job, Terms
+from classic_rcnn.runs.job import Job, JobSettings
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.memory import advising_on_memory
-from classic_rcnn.runs.patches import Patch, patches_of
-from classic_rcnn.runs.stages import BY_PATCH, Stages
+from classic_rcnn.runs.stages import Stages
+from classic_rcnn.runs.trial import Trial
 from classic_rcnn.threads import torch_threads
 
-_MOST_PATCHES, _TASKS_A_WORKER = 64, 4
+_MOST_VIEWS, _TASKS_A_WORKER = 64, 4
 
 # torch's and LIBLINEAR's random states belong to the process, so a worker with several threads takes turns.
 _one_task_at_a_time = threading.Lock()
 
 
-def stages_for(data: Dataset, recipe: Recipe, machine: Machine) -> Stages:
-    return (Stages if machine.cluster is None else ClusterStages)(data, recipe, machine)
+def stages_for(data: Dataset, recipe: Recipe, machine: Machine, own: OwnParts = NO_OWN_PARTS) -> Stages:
+    if own and machine.cluster is not None:
+        raise RcnnError("parts of your own are code, which is never sent to a cluster; train without a scheduler")
+    return (Stages if machine.cluster is None else ClusterStages)(data, recipe, machine, own)
 
 
 class ClusterStages(Stages):
-    def compute(self, stage: str) -> Arrays:
-        if stage in BY_PATCH:
+    def compute(self, stage: str, compute: Callable[[], Arrays]) -> Arrays:
+        if stage == "proposals" or (stage in ("maps", "features") and self.device.type == "cpu"):
             self.spread(stage, self.data)
         if stage == "svms":  # each step of mining needs the last one's SVMs, so this is one task
             self._run("svms", self.data, [(0, 0)])
             if (arrays := self.cached(stage)) is not None:
                 return arrays
-        return super().compute(stage)
+        return compute()
 
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         # A model that was read from its run folder may have no network in the cache for the workers to load.
-        if self.has_room_for(data) and (not self.network.key or self.machine.cache.has(self.network.key)):
+        has_network = "finetuning" not in self.keys or self.cache.has(self.keys["finetuning"])
+        if has_network and self.device.type == "cpu" and self.has_room_for(data, detector.model):
             self.spread("detection", data)
         elif "proposals" in self.keys:
             self.spread("proposals", data)
@@ -59,8 +65,8 @@ class ClusterStages(Stages):
     def spread(self, stage: str, data: Dataset) -> None:
         """Have the workers do a stage's work on each of these images."""
         assert self.machine.cluster is not None
-        count = len(patches_of(data, self.recipe))
-        step = max(min(count // (_TASKS_A_WORKER * self.machine.cluster.width), _MOST_PATCHES), 1)
+        count = len(sample_views(data, self.recipe))
+        step = max(min(count // (_TASKS_A_WORKER * self.machine.cluster.width), _MOST_VIEWS), 1)
         self._run(stage, data, [(start, start + step) for start in range(0, count, step)])
 
     def _run(self, stage: str, data: Dataset, spans: list[tuple[int, int]]) -> None:
@@ -90,8 +96,8 @@ def _posted(stages: Stages, other: Dataset) -> Iterator[str]:
     assert machine.cluster is not None
     if weights := stages.recipe.features.weights:
         recipe["features.weights"] = str(Path(weights).absolute())
-    terms = Terms(recipe, stages.keys, machine.device.type, torch.get_num_threads(), machine.cache.limit)
-    arrays = Job(terms, stages.data, other).arrays()
+    settings = JobSettings(recipe, stages.keys, machine.device.type, torch.get_num_threads(), machine.cache.limit)
+    arrays = Job(settings, stages.data, other).arrays()
     for path in filter(None, (other[0].path, Path(weights) if weights else None)):
         machine.cluster.require_visible(path.absolute(), f"{path}; the images and weights must be in a shared folder")
     machine.cache.write(key := f"jobs/{uuid.uuid4().hex}", arrays)
@@ -106,31 +112,42 @@ def _perform(folder: str, key: str, stage: str, start: int, stop: int) -> str | 
     """A task, on a worker."""
     try:
         with _one_task_at_a_time, advising_on_memory(stage):
-            job, stages, patches = _opened(folder, key)
-            with torch_threads(job.terms.threads):
+            job, stages, views = _opened(folder, key)
+            with torch_threads(job.settings.threads):
                 if stage == "trial":
                     stages.machine.cache.write(f"{key}-trial", Trial.run(stages, job.other).arrays())
                 elif stage == "svms":
                     stages.result(stage)
                 else:
-                    stages.prepare(stage, patches[start:stop])
+                    _prepare(stages, stage, views[start:stop])
     except Exception as error:
         return message_of(error)
     return None
 
 
+def _prepare(stages: Stages, stage: str, views: Sequence[SampleView]) -> None:
+    """Do a stage's work on each of these views, into the cache."""
+    if stage != "proposals" and "finetuning" in stages.keys:
+        stages.result("finetuning")
+    for image in map(InputImage.of_view, views):
+        if "proposals" in stages.keys and stage != "maps":
+            stages.search(image)
+        if stage != "proposals":
+            stages.store.fill(replace(image, objects=None) if stage == "detection" else image)
+
+
 @lru_cache(maxsize=1)
-def _opened(folder: str, key: str) -> tuple[Job, Stages, list[Patch]]:
+def _opened(folder: str, key: str) -> tuple[Job, Stages, list[SampleView]]:
     if (arrays := Cache(Path(folder)).read(key)) is None:
         raise RcnnError(f"a worker cannot see the cache {folder}; give --cache a shared folder")
     job = Job.from_arrays(arrays)
-    machine = Machine(job.terms.device, 1, folder)
-    machine.cache.limit = job.terms.cache_limit
+    machine = Machine(job.settings.device, 1, folder)
+    machine.cache.limit = job.settings.cache_limit
     machine.cache.pinned.add(key)  # for the workers that join later
-    stages = Stages(job.train, Recipe().override(job.terms.recipe), machine)
-    if stages.keys != job.terms.keys:
+    stages = Stages(job.train, Recipe().override(job.settings.recipe), machine)
+    if stages.keys != job.settings.keys:
         raise RcnnError(
             "a worker would compute another result: its weights differ, or its processor does. "
             "On unlike processors, set features.precision=fp32"
         )
-    return job, stages, patches_of(job.other, stages.recipe)
+    return job, stages, sample_views(job.other, stages.recipe)

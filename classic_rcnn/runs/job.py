@@ -14,7 +14,7 @@ from classic_rcnn.errors import RcnnError
 _COLUMNS = ("boxes", "labels", "difficult", "crowd", "areas")
 
 
-class Terms(msgspec.Struct):
+class JobSettings(msgspec.Struct):
     recipe: dict[str, Any]  #: with every ``auto`` resolved
     keys: dict[str, str]  #: a worker must arrive at the same fingerprints
     device: str
@@ -24,12 +24,12 @@ class Terms(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Job:
-    terms: Terms
+    settings: JobSettings
     train: Dataset
     other: Dataset  #: the images to work on, or to detect in
 
     def arrays(self) -> Arrays:
-        document = msgspec.json.encode([self.terms, _names(self.train), _names(self.other)])
+        document = msgspec.json.encode([self.settings, _names(self.train), _names(self.other)])
         columns = {
             f"{side}.{column}": np.concatenate([getattr(sample, column) for sample in data])
             for side, data in (("train", self.train), ("other", self.other))
@@ -39,8 +39,10 @@ class Job:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Job":
-        terms, train, other = msgspec.json.decode(arrays["document"].tobytes())
-        return cls(msgspec.convert(terms, Terms), _dataset(train, arrays, "train"), _dataset(other, arrays, "other"))
+        settings, train, other = msgspec.json.decode(arrays["document"].tobytes())
+        return cls(
+            msgspec.convert(settings, JobSettings), _dataset(train, arrays, "train"), _dataset(other, arrays, "other")
+        )
 
 
 def _names(data: Dataset) -> object:

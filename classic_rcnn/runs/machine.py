@@ -12,7 +12,7 @@ import joblib
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.progress import track
 from classic_rcnn.runs.cache import Cache
-from classic_rcnn.threads import on_one_thread, stream, torch_threads
+from classic_rcnn.threads import stream
 
 if TYPE_CHECKING:
     import torch
@@ -73,10 +73,7 @@ class Machine:
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
         """Run ``function`` on every item in parallel, for results small enough to keep."""
-        tasks = (joblib.delayed(on_one_thread)(function, item) for item in items)
-        with torch_threads(None):
-            results = joblib.Parallel(self.jobs, backend="threading", return_as="generator")(tasks)
-            return list(track(results, len(items), description))
+        return list(track(stream(function, items, self.jobs, ahead=64), len(items), description))
 
     def stream(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
         """Like :meth:`map`, for results that must be used and dropped one by one."""

@@ -5,41 +5,42 @@ import shutil
 import numpy as np
 import psutil
 
+from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.records import listed
+from classic_rcnn.data.views import sample_views
 from classic_rcnn.progress import say
+from classic_rcnn.runs.feature_store import feature_bytes
 from classic_rcnn.runs.stages import Stages
 from classic_rcnn.units import file_size
 
 _BASE_MEMORY = 1e9  # torch, a network and an image's features
 
 
-def check_before_starting(stages: Stages, test_images: int = 0) -> None:
+def check_before_starting(stages: Stages, test: Dataset | None = None) -> None:
     """Raise what can be known before slow work, and say what the run will need."""
     say_the_plan(stages)
     cache = stages.machine.cache
     if "svms" in stages.keys and not cache.has(stages.keys["svms"]):
         _check_memory(stages.recipe.svm.memory_gb)
     if not cache.has(stages.keys.get("features") or stages.keys["finetuning"]):
-        needed = feature_bytes(stages, test_images)
-        make_room(stages, needed, f"Features need about {file_size(needed)}")
+        views = [
+            *(stages.views if "features" in stages.keys else ()),
+            *(sample_views(test, stages.recipe) if test else ()),
+        ]
+        if needed := feature_bytes(stages.pretrained[0], views, stages.recipe, stages.device):
+            make_room(stages, needed, f"Features need about {file_size(needed)}")
 
 
 def say_the_plan(stages: Stages) -> None:
     data, recipe, machine = stages.data, stages.recipe, stages.machine
-    labels = np.concatenate([patch.truth.labels for patch in stages.patches])
+    labels = np.concatenate([view.truth.labels for view in stages.views])
     if missing := [name for label, name in enumerate(data.classes) if label not in labels]:
         say(f"Classes with no training boxes, which will never be detected: {listed(missing)}.")
     if stages.derived:
         say("Chosen for this data: " + ", ".join(f"{k}={v}" for k, v in stages.derived.items()) + ".")
-    if len(stages.patches) > len(data):
-        say(f"The objects are small, so the images are cut into {len(stages.patches) - len(data):,} tiles.")
+    if len(stages.views) > len(data):
+        say(f"The objects are small, so the images are cut into {len(stages.views) - len(data):,} tiles.")
     say(f"Computing on {machine.device} in {recipe.features.precision}, {machine.jobs} images at a time.")
-
-
-def feature_bytes(stages: Stages, test_images: int) -> float:
-    """Of the test images, and of the training images if any stage reads them."""
-    images = test_images + len(stages.data) * ("features" in stages.keys)
-    return images * len(stages.patches) / len(stages.data) * stages.network.bytes_a_patch()
 
 
 def make_room(stages: Stages, needed: float, need: str) -> None:

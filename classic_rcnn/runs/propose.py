@@ -10,14 +10,17 @@ import numpy as np
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.images import find_files, is_image
 from classic_rcnn.data.splits import evaluation_split
+from classic_rcnn.data.views import in_whole_images, sample_views
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import write_file
+from classic_rcnn.model.images import InputImage
 from classic_rcnn.model.storage import read_document
 from classic_rcnn.outputs import check_output, first_bytes
+from classic_rcnn.progress import track
 from classic_rcnn.recipe.auto import derive
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs.machine import Machine
-from classic_rcnn.runs.patches import boxes_by_image, patches_of, proposals_of
+from classic_rcnn.runs.search_store import cached_search
 from classic_rcnn.runs.source import Source, require_readable
 
 _ANNOTATION_SUFFIXES = {".xml", ".json", ".yaml", ".yml", ".csv", ".tsv", ".txt"}
@@ -38,24 +41,28 @@ def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
 
 def propose(data: Dataset, recipe: Recipe, machine: Machine) -> list[np.ndarray]:
     """Each image's boxes from selective search, best first."""
-    if recipe.has_rpn:
-        raise RcnnError("an RPN learns its proposals: train faster-rcnn, and give its run as --model")
+    if not recipe.reads("proposals.mode"):
+        raise RcnnError("this recipe has no selective search; for an RPN, train it, and give its run as --model")
     require_readable(data)
     if data.has_objects:
         recipe = recipe.override(derive(data, recipe))
-    return boxes_by_image(patches_of(data, recipe), lambda patch: proposals_of(patch, recipe, machine.cache), machine)
+    views = sample_views(data, recipe)
+    found = machine.map(lambda view: cached_search(recipe, machine.cache, InputImage.of_view(view)), views, "proposals")
+    return in_whole_images(views, found)
 
 
 def propose_as_model(data: Dataset, model: Path, machine: Machine) -> list[np.ndarray]:
-    """The boxes that a saved model scores. Only one with an RPN has to be loaded for that."""
+    """The boxes that a saved model scores. One that uses selective search need not be loaded for that."""
     recipe = Recipe().override(read_document(model)[1]["recipe"])
-    if not recipe.has_rpn:
+    if recipe.reads("proposals.mode"):
         return propose(data, recipe, machine)
     from classic_rcnn.detector import Detector
+    from classic_rcnn.model.tiling import proposals_in
 
     require_readable(data)
-    detector = Detector.load(model, device=machine.device_name)
-    return machine.map(lambda sample: detector.regions(sample.image()).boxes, data.samples, "proposals")
+    detector, views = Detector.load(model, device=machine.device_name), sample_views(data, recipe)
+    found = proposals_in(detector.model, map(InputImage.of_view, views), machine.jobs)
+    return in_whole_images(views, track(found, len(views), "proposals"))
 
 
 def write_proposals(path: Path, data: Dataset, proposals: list[np.ndarray]) -> None:

@@ -15,20 +15,21 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.evaluation.results import write_results
 from classic_rcnn.files import digest_of, remove_partial_files, write_file
-from classic_rcnn.model import storage as model_file
+from classic_rcnn.model import storage
+from classic_rcnn.model.own_parts import NO_OWN_PARTS, OwnParts
 from classic_rcnn.outputs import lock_folder, mark_if_empty
 from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs import run_folder
 from classic_rcnn.runs.cache import fingerprint
 from classic_rcnn.runs.cluster_stages import stages_for
+from classic_rcnn.runs.fingerprints import described
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.memory import advising_on_memory, peak_memory
 from classic_rcnn.runs.preflight import check_before_starting
 from classic_rcnn.runs.run_folder import RECORD, RunRecord, StageRecord, write_json
 from classic_rcnn.runs.sides import sides_to_record
 from classic_rcnn.runs.source import Source, require_readable
-from classic_rcnn.runs.stages import described
 from classic_rcnn.units import duration
 
 _EVALUATION_FILES = ("metrics.json", "detections.json", "report.html")
@@ -47,19 +48,26 @@ class Run:
         *,
         source: Source | None = None,
         overwrite: bool = False,
+        own: OwnParts = NO_OWN_PARTS,
     ) -> None:
         """Start a run, or go on with the one in ``folder``. Nothing is written until every check has passed."""
         self.folder, self.splits, self._started = folder, splits, time.time()
         digests, cache = run_folder.digests_of(splits.train), str(machine.cache.folder)
         self.record = RunRecord(
-            run_folder.FORMAT, recipe.flat(), source, cache, machine.device_name, splits.train_name, digests
+            run_folder.FORMAT,
+            own.applied_to(recipe).flat(),
+            source,
+            cache,
+            machine.device_name,
+            splits.train_name,
+            digests,
         )
         earlier = run_folder.claim(folder, self.record, splits, overwrite)
-        self.stages = stages_for(splits.train, recipe, machine)
+        self.stages = stages_for(splits.train, recipe, machine, own)
         self.keys = self._fingerprints()
         if "evaluation" not in self._still_valid(earlier):
             require_readable([*splits.train, *splits.test])
-            check_before_starting(self.stages, len(splits.test))
+            check_before_starting(self.stages, splits.test)
         with ExitStack() as stack:
             stack.enter_context(lock_folder(folder))
             # Another command may have used the folder while the checks ran.
@@ -118,13 +126,16 @@ class Run:
         for stage in self.stages.keys:  # one by one, so that each is on record as soon as it ends
             self.complete(stage)
         detector = self.stages.detector()
+        if not detector.can_be_saved:
+            say(f"The classifier is not linear, and a model is never pickled, so {self.folder} gets no model.")
+            return detector
         detector.save(self.folder / "model")
         # An evaluation of this same run stays until it is written anew. Any other speaks of a model that has gone.
         if self.record.stages.pop("evaluation", None) is None:
             for name in _EVALUATION_FILES:
                 (self.folder / name).unlink(missing_ok=True)
         self._write_recipe_and_splits()
-        self.record.model_digest = digest_of(self.folder / "model" / model_file.DOCUMENT)
+        self.record.model_digest = digest_of(self.folder / "model" / storage.DOCUMENT)
         self._record_stage("model", 0)
         self.stages.machine.cache.release(self.keys.get("finetuning"))
         for folder in (self.folder, self.folder / "model"):
@@ -154,7 +165,7 @@ class Run:
             title=self.folder.resolve().name,
             data=test,
             recipe=detector.recipe,
-            proposals=self.stages.proposals(detector, test),
+            proposals=self.stages.proposals_in(detector, test),
             found=found,
             metrics=metrics,
             losses=self._curve("finetuning"),
@@ -168,16 +179,17 @@ class Run:
     def _saved_model(self) -> Detector | None:
         """This run's model, unless it is lost or damaged."""
         if "model" in self.record.stages:
-            with suppress(RcnnError), model_file.naming_damage(self.folder / "model"):
-                return Detector.load(self.folder / "model", device=self.record.device)
+            with suppress(RcnnError):
+                code: dict[str, Any] = {"proposer": self.stages.own.proposer, "backbone": self.stages.own.backbone}
+                return Detector.load(self.folder / "model", device=self.record.device, **code)
         return None
 
     def _has_model(self) -> bool:
         """A model whose files are just as they were saved need not be loaded to know that it is sound."""
         with suppress(RcnnError):
-            folder, document = model_file.read_document(self.folder / "model")
-            if "model" in self.record.stages and digest_of(folder / model_file.DOCUMENT) == self.record.model_digest:
-                return bool(model_file.read_arrays(folder, document))
+            folder, document = storage.read_document(self.folder / "model")
+            if "model" in self.record.stages and digest_of(folder / storage.DOCUMENT) == self.record.model_digest:
+                return bool(storage.read_arrays(folder, document))
         return self._saved_model() is not None
 
     def _saved_metrics(self) -> dict[str, Any] | None:

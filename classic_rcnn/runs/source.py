@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from classic_rcnn.data.checks import unreadable_images
-from classic_rcnn.data.collection import Collection
+from classic_rcnn.data.collection import Collection, join
 from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.loading import read_collection
-from classic_rcnn.data.splits import Splits, choose_splits
+from classic_rcnn.data.splits import Splits, choose_splits, training_split_names
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.progress import say
 from classic_rcnn.runs.sides import earlier_sides
@@ -50,21 +50,39 @@ class Source(msgspec.Struct, frozen=True):
 
         ``spare_test`` uses ``test`` only if it is named, as tuning must. ``subset`` caps each side's images.
         """
-        collection, named = self.read(), (self.train_split, self.test_split)
-        if spare_test and self.test_split is None and "test" not in (collection.split_name(n) for n in named if n):
-            collection = _without_test(collection)
-        splits = choose_splits(collection, *named, partial(earlier_sides, folder) if folder else None)
-        if subset is not None and subset < max(len(splits.train), len(splits.test)):
-            note = f"A subset: at most {subset:,} images on each side, chosen by their content."
-            train, test = _some(splits.train, subset), _some(splits.test, subset)
-            splits = replace(splits, train=train, test=test, notes=[*splits.notes, note], subset=subset)
-        for note in splits.notes:
-            say(note)
-        say(
-            f"Training on {splits.train_name} ({image_count(len(splits.train))}), "
-            f"evaluating on {splits.test_name} ({image_count(len(splits.test))})."
-        )
-        return splits
+        return divide(self.read(), (self.train_split, self.test_split), folder, spare_test, subset)
+
+    def training_images(self) -> Dataset:
+        """The splits that training takes by default, with nothing held out."""
+        collection = self.read()
+        names = training_split_names(collection)
+        data = join([collection.dataset(name) for name in names])
+        say(f"Training on {'+'.join(names)} ({image_count(len(data))}).")
+        return data
+
+
+def divide(
+    collection: Collection,
+    named: tuple[str | None, str | None],
+    folder: Path | None,
+    spare_test: bool,
+    subset: int | None,
+) -> Splits:
+    """As :meth:`Source.splits`, with the names of the training split and the test split if they were given."""
+    if spare_test and named[1] is None and "test" not in (collection.split_name(n) for n in named if n):
+        collection = _without_test(collection)
+    splits = choose_splits(collection, *named, partial(earlier_sides, folder) if folder else None)
+    if subset is not None and subset < max(len(splits.train), len(splits.test)):
+        note = f"A subset: at most {subset:,} images on each side, chosen by their content."
+        train, test = _some(splits.train, subset), _some(splits.test, subset)
+        splits = replace(splits, train=train, test=test, notes=[*splits.notes, note], subset=subset)
+    for note in splits.notes:
+        say(note)
+    say(
+        f"Training on {splits.train_name} ({image_count(len(splits.train))}), "
+        f"evaluating on {splits.test_name} ({image_count(len(splits.test))})."
+    )
+    return splits
 
 
 def _without_test(collection: Collection) -> Collection:

@@ -1,10 +1,12 @@
-"""Labelling boxes by their overlap with the ground truth. Each stage has its own thresholds."""
+"""Labelling boxes by their overlap with the ground truth. Each stage has its own thresholds.
 
-from dataclasses import dataclass
+The rules for networks take NumPy arrays or tensors, and never make the host wait for a card.
+"""
 
 import numpy as np
 
-from classic_rcnn.boxes import area, intersection, iou
+from classic_rcnn.boxes import Array, area, intersection, iou, library_of
+from classic_rcnn.data.views import Truth
 
 BACKGROUND, IGNORED = -1, -2
 _INSIDE = 0.5  # a box with more than this share of its area in an ignored region teaches nothing
@@ -13,58 +15,44 @@ _TIE = 1e-6  # of IoU: the rounding of corners must not choose between anchors t
 Pairs = tuple[np.ndarray, np.ndarray]  #: the numbers of some boxes, and of the object of each
 
 
-@dataclass(frozen=True)
-class Truth:
-    """An image's objects, difficult ones included, and the regions (crowds) that give no negatives."""
-
-    boxes: np.ndarray
-    labels: np.ndarray
-    ignored: np.ndarray
-    ignored_labels: np.ndarray
-
-
-def best_match(boxes: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def best_match(boxes: Array, objects: Array) -> tuple[Array, Array]:
     """For each box, the index of the object that it overlaps most, and that IoU; 0 and 0 with no objects."""
+    library = library_of(boxes)
     if len(objects) == 0:
-        return np.zeros(len(boxes), np.int64), np.zeros(len(boxes))
+        return library.zeros_like(boxes[:, 0], dtype=library.int64), library.zeros_like(boxes[:, 0])
     overlaps = iou(objects, boxes)
-    return overlaps.argmax(axis=0), overlaps.max(axis=0)
+    return overlaps.argmax(0), library.amax(overlaps, 0)
 
 
-def window_labels(boxes: np.ndarray, truth: Truth, positive_iou: float) -> np.ndarray:
-    """Fine-tuning (section 2.3): the class of the best object from ``positive_iou`` up, else BACKGROUND."""
-    index, overlap = best_match(boxes, truth.boxes)
-    labels = np.where(_inside(boxes, truth.ignored), IGNORED, BACKGROUND)
-    positive = overlap >= positive_iou
-    labels[positive] = truth.labels[index[positive]]
-    return labels
+def window_labels(boxes: Array, truth: Truth, positive_iou: float, background_iou: float = 0) -> Array:
+    """Fine-tuning (section 2.3): the class of the best object from ``positive_iou`` up, else BACKGROUND.
 
-
-def roi_labels(boxes: np.ndarray, truth: Truth, positive_iou: float, background_iou: float) -> np.ndarray:
-    """Fast R-CNN (section 2.3): as for fine-tuning, but background must lie near an object, if the image has one."""
-    labels = window_labels(boxes, truth, positive_iou)
-    if background_iou and len(truth.boxes):
-        labels[best_match(boxes, truth.boxes)[1] < background_iou] = IGNORED
-    return labels
+    Fast R-CNN (its section 2.3) also ignores a box that overlaps none of its image's objects by ``background_iou``.
+    """
+    where, (index, overlap) = library_of(boxes).where, best_match(boxes, truth.boxes)
+    labels = where(_inside(boxes, truth.ignored), IGNORED, BACKGROUND)
+    if len(truth.boxes) == 0:
+        return labels
+    return where(overlap >= positive_iou, truth.labels[index], where(overlap < background_iou, IGNORED, labels))
 
 
 def anchor_labels(
-    anchors: np.ndarray, truth: Truth, size: tuple[int, int], positive_iou: float, negative_iou: float
-) -> np.ndarray:
+    anchors: Array, truth: Truth, size: tuple[int, int], positive_iou: float, negative_iou: float
+) -> Array:
     """The RPN (Faster R-CNN, section 3.1.2): 0 for an object, else BACKGROUND or IGNORED.
 
     Positive are the anchors from ``positive_iou`` up and each object's best, ties included. Anchors that cross the
     border of an image of this size take no part.
     """
-    within = np.flatnonzero((anchors[:, :2] >= 0).all(axis=1) & (anchors[:, 2:] <= size).all(axis=1))
-    whole = anchors[within]
-    overlaps = iou(truth.boxes, whole)
-    overlap, each_objects_best = overlaps.max(axis=0, initial=0), overlaps.max(axis=1, initial=0, keepdims=True)
-    best = ((overlaps >= each_objects_best - _TIE) & (overlaps > 0)).any(axis=0)
-    labels = np.full(len(anchors), IGNORED)
-    labels[within[(overlap < negative_iou) & ~_inside(whole, truth.ignored)]] = BACKGROUND
-    labels[within[best | (overlap >= positive_iou)]] = 0
-    return labels
+    library, (x1, y1, x2, y2) = library_of(anchors), anchors.T
+    within = (x1 >= 0) & (y1 >= 0) & (x2 <= size[0]) & (y2 <= size[1])
+    labels = library.where(within & ~_inside(anchors, truth.ignored), BACKGROUND, IGNORED)
+    if len(truth.boxes) == 0:
+        return labels
+    overlaps = iou(truth.boxes, anchors) * within
+    overlap, each_objects_best = library.amax(overlaps, 0), library.amax(overlaps, 1)[:, None]
+    is_best = ((overlaps >= each_objects_best - _TIE) & (overlaps > 0)).any(0)
+    return library.where(is_best | (overlap >= positive_iou), 0, library.where(overlap < negative_iou, labels, IGNORED))
 
 
 def svm_negatives(boxes: np.ndarray, truth: Truth, classes: int, negative_iou: float) -> np.ndarray:
@@ -100,5 +88,5 @@ def _thinned(rows: np.ndarray, objects: np.ndarray, most: np.ndarray) -> Pairs:
     return rows[keep], objects[keep]
 
 
-def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return (intersection(regions, boxes) > _INSIDE * area(boxes)).any(axis=0)
+def _inside(boxes: Array, regions: Array) -> Array:
+    return (intersection(regions, boxes) > _INSIDE * area(boxes)).any(0)

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from classic_rcnn.features.pooled import Projection
-from classic_rcnn.heads import Linear
+from classic_rcnn.arrays import Arrays
 
 _WHITENING = 0.1  # variances are evened out by this power; full whitening, 0.5, lets noise drown the main directions
 
 
-def fit_projection(cells: np.ndarray, scenes: np.ndarray, channels: int) -> Projection:
+def fit_projection(cells: np.ndarray, scenes: np.ndarray, channels: int) -> Arrays:
     """``cells`` are ``(N, C)`` samples of the training images' maps, and ``scenes`` their ``(images, C)`` summaries."""
     from sklearn.decomposition import PCA
 
@@ -16,5 +15,8 @@ def fit_projection(cells: np.ndarray, scenes: np.ndarray, channels: int) -> Proj
     variances = pca.explained_variance_ + 1e-12
     gains = (variances + 1e-3 * variances[0]) ** -_WHITENING
     weights = pca.components_ * (gains / np.sqrt(variances @ gains**2))[:, None]
-    linear = Linear(np.ascontiguousarray(weights, np.float32), (-weights @ pca.mean_).astype(np.float32))
-    return Projection(linear, scenes.mean(axis=0, dtype=np.float32))
+    return {
+        "projection.weights": np.ascontiguousarray(weights, np.float32),
+        "projection.bias": (-weights @ pca.mean_).astype(np.float32),
+        "projection.mean_scene": scenes.mean(axis=0, dtype=np.float32),
+    }

@@ -1,6 +1,7 @@
 """Stochastic gradient descent with the paper's rules, in a form that can stop and go on."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +9,13 @@ from torch import nn
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.features.network import float_arrays, load_arrays, seeded
+from classic_rcnn.model.network import float_arrays, load_arrays
+from classic_rcnn.ops.batching import BatchSize
 from classic_rcnn.ops.precision import FLOAT_TYPES
+from classic_rcnn.ops.seeding import seeded
 from classic_rcnn.recipe.settings import Finetune, Precision, resolved
 
-NEW_LAYER_RATE = 10
+_LOSSES_UNREAD = {"cpu": 1, "cuda": 50}  # reading a loss makes the host wait for the card
 
 
 class Sgd:
@@ -33,7 +36,9 @@ class Sgd:
         """
         self.model, self.settings, self.seed, self.warm_up = model, settings, seed, warm_up
         self.max_gradient = max_gradient
-        self.losses: list[float] = []
+        self._losses: list[float] = []
+        self._unread: list[torch.Tensor] = []
+        self._piece: BatchSize | None = None
         self._device, self._dtype = next(model.parameters()).device, FLOAT_TYPES[precision]
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -51,36 +56,60 @@ class Sgd:
             self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
 
-    def step(self, loss_of: Callable[..., torch.Tensor], *batch: object) -> None:
-        """One iteration on ``loss_of(*batch)``."""
-        iteration = len(self.losses)
-        full_rate = resolved(self.settings.rate)
-        rate = (
-            full_rate
-            * 0.1 ** (iteration // resolved(self.settings.step))
-            * min((iteration + 1) / (self.warm_up + 1), 1)
-        )
+    @property
+    def iteration(self) -> int:
+        return len(self._losses) + len(self._unread)
+
+    @property
+    def losses(self) -> list[float]:
+        """One for each iteration so far."""
+        self._read_losses()
+        return self._losses
+
+    def _read_losses(self) -> None:
+        if self._unread:
+            values, self._unread = torch.stack(self._unread).tolist(), []
+            for value in values:
+                if not np.isfinite(value):
+                    raise RcnnError(
+                        f"the loss became {value} at iteration {len(self._losses) + 1}; the last good checkpoint is "
+                        "kept. The usual cause is a rate that is too high: "
+                        f"try --set finetune.rate={resolved(self.settings.rate) / 10:g}"
+                    )
+                self._losses.append(value)
+
+    def step(self, loss_of: Callable[..., torch.Tensor], *batch: Any) -> None:
+        """One iteration on ``loss_of(*batch)``, a mean over the items that each member of ``batch`` has a row for."""
+        iteration = self.iteration
+        rate = resolved(self.settings.rate) * 0.1 ** (iteration // resolved(self.settings.step))
+        rate *= min((iteration + 1) / (self.warm_up + 1), 1)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["multiple"]
-        self.model.train()
-        # Dropout is seeded for each iteration, so a resumed run draws what an unbroken one would.
-        seed = int(np.random.default_rng([self.seed, iteration]).integers(2**62))
-        mixed = torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32)
-        with seeded(seed, self._device), torch.enable_grad(), mixed:
-            loss = loss_of(*batch)
-        if not np.isfinite(value := loss.item()):
-            raise RcnnError(
-                f"the loss became {value} at iteration {iteration + 1}; the last good checkpoint is kept. "
-                f"The usual cause is a rate that is too high: try --set finetune.rate={full_rate / 10:g}"
-            )
-        self.optimiser.zero_grad()
-        self._scaler.scale(loss).backward()
+        self._piece = self._piece or BatchSize(len(batch[0]))
+        self._unread.append(self._piece.retrying(lambda: self._gradient(loss_of, batch)))
+        if len(self._unread) >= _LOSSES_UNREAD[self._device.type]:
+            self._read_losses()
         if self.max_gradient:
             self._scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.max_gradient)
         self._scaler.step(self.optimiser)
         self._scaler.update()
-        self.losses.append(value)
+
+    def _gradient(self, loss_of: Callable[..., torch.Tensor], batch: tuple[Any, ...]) -> torch.Tensor:
+        """Returns the loss. Where the card's memory is short, the batch goes in pieces, whose gradients add up."""
+        assert self._piece is not None
+        self.optimiser.zero_grad()
+        # Dropout and sampling are seeded for each iteration, so a resumed run draws what an unbroken one would.
+        seed = int(np.random.default_rng([self.seed, self.iteration]).integers(2**62))
+        shares = []
+        with seeded(seed, self._device), torch.enable_grad():
+            for start in range(0, len(batch[0]), self._piece.count):
+                piece = [member[start : start + self._piece.count] for member in batch]
+                with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+                    loss = loss_of(*piece) * (len(piece[0]) / len(batch[0]))
+                self._scaler.scale(loss).backward()
+                shares.append(loss.detach())
+        return sum(shares[1:], shares[0])
 
     def checkpoint(self) -> Arrays:
         """All that :meth:`restore` needs."""
@@ -92,7 +121,7 @@ class Sgd:
         return arrays
 
     def restore(self, checkpoint: Arrays) -> None:
-        self.losses = checkpoint["losses"].tolist()
+        self._losses = checkpoint["losses"].tolist()
         self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": float(checkpoint["loss_scale"])})
         load_arrays(self.model, checkpoint, "model")
         for name, parameter in self.model.named_parameters():

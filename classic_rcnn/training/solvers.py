@@ -1,75 +1,144 @@
-"""Fitting linear SVMs to a fixed set of rows. The mining loop calls one of these."""
+"""Fitting linear SVMs to a fixed set of rows: all classes at once on tensors, or one by one with scikit-learn.
+
+For each column of ``targets`` (+1, -1, or 0 to skip the row), both minimise
+
+    |w|^2 / 2 + (b / 10)^2 / 2 + C * (2 * sum of the positives' losses + sum of the negatives' losses).
+"""
 
 import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
+from joblib.externals import loky
+from torch import Tensor
 
-from classic_rcnn.heads import Linear
+from classic_rcnn.model.heads import Linear
+from classic_rcnn.ops.batching import upload
 from classic_rcnn.recipe.settings import Svm
+from classic_rcnn.threads import stream
 
 BIAS_MULTIPLIER = 10  # the bias is penalised as the weight of a constant feature of this size
 _TOLERANCE = 2e-3  # the joint solver stops once three steps take less than this share off every objective
+_CHUNK = {"cpu": 2**20, "cuda": 2**26}  # numbers that are widened to float32 at once
+_LINE_STEPS = 8
+_WORTH_A_PROCESS = 1e8  # numbers in all the classes' rows; fewer are fitted before a process would have started
+_LIBLINEAR_BYTES = 20  # for each number of a class's rows: about four times their size in float32, and a copy to send
 
 
-def fit_liblinear(rows: np.ndarray, targets: np.ndarray, settings: Svm, seed: int) -> Linear:
-    """The paper's solver: for each column of ``targets`` (+1, -1, or 0 to skip the row), from scratch, minimise
+class Loss(NamedTuple):
+    """A loss of the slack, ``1 - y * score``. From ``-start`` its slope rises by 1 each ``width``, up to ``top``."""
 
-    ``|w|^2 / 2 + (b / 10)^2 / 2 + C * (2 * sum over positives of hinge + sum over negatives of hinge)``.
+    start: float
+    width: float
+    top: float
+
+    def slope(self, slack: Tensor) -> Tensor:
+        return ((slack + self.start) / self.width).clamp(0, self.top)
+
+    def value(self, slack: Tensor) -> Tensor:
+        slope = self.slope(slack)
+        return slope * (slack + self.start - slope * self.width / 2)
+
+
+SQUARED_HINGE = Loss(0, 0.5, torch.inf)
+#: The paper's hinge with its corner rounded, so that it has a gradient everywhere.
+ROUNDED_HINGE = Loss(0.05, 0.1, 1)
+
+
+def in_floats(rows: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Float16 rows in float32, a few at a time, each with its place."""
+    count = max(_CHUNK[rows.device.type] // rows.shape[1], 1)
+    for start in range(0, max(len(rows), 1), count):
+        yield slice(start, start + count), rows[start : start + count].float()
+
+
+def fit_joint(rows: Tensor, targets: np.ndarray, start: Linear, settings: Svm, loss: Loss, steps: int) -> Linear:
+    """All the columns at once, by conjugate gradients from ``start``.
+
+    A step reads the rows twice, however many classes there are, and each class takes its own step length.
+    """
+    y = upload(targets.T, rows.device).float()
+    cost = settings.c * torch.where(y > 0, settings.positive_weight, y.abs())
+    mean = rows[:: len(rows) // 1000 + 1].float().mean(dim=0) / BIAS_MULTIPLIER
+
+    def scores(w: Tensor) -> Tensor:
+        return torch.hstack([w[:, :-1] @ x.T for _, x in in_floats(rows)]) + BIAS_MULTIPLIER * w[:, -1:]
+
+    def pulled(pull: Tensor) -> Tensor:
+        total = pull.new_zeros((len(pull), rows.shape[1]))
+        for place, x in in_floats(rows):
+            total.addmm_(pull[:, place], x)
+        return torch.hstack([total, BIAS_MULTIPLIER * pull.sum(dim=1, keepdim=True)])
+
+    def centred(gradient: Tensor) -> Tensor:
+        """The step that this gradient would give on rows less their mean, which otherwise dwarfs all else in them."""
+        weights = gradient[:, :-1] - gradient[:, -1:] * mean
+        return torch.hstack([weights, gradient[:, -1:] - _dot(weights, mean)])
+
+    w = torch.hstack([start.weights, start.bias[:, None] / BIAS_MULTIPLIER])
+    slack = 1 - y * scores(w)
+    direction, previous, previous_size = torch.zeros_like(w), torch.zeros_like(w), torch.ones_like(w[:, :1])
+    history = []
+    for step in range(steps):
+        history.append(_dot(w, w) / 2 + _dot(cost, loss.value(slack)))
+        if step and step % 3 == 0 and (history[-4] - history[-1] < _TOLERANCE * history[-1]).all():
+            break
+        gradient = w - pulled(cost * y * loss.slope(slack))
+        downhill = centred(gradient)
+        carry = (_dot(downhill, gradient - previous) / (previous_size + 1e-30)).relu()  # Polak-Ribiere
+        direction, previous, previous_size = carry * direction - downhill, gradient, _dot(downhill, gradient)
+        gain = y * scores(direction)
+        length = _best_length(w, direction, slack, gain, cost, loss)
+        w, slack = w + length * direction, slack - length * gain
+    return Linear(w[:, :-1].contiguous(), BIAS_MULTIPLIER * w[:, -1])
+
+
+def _best_length(w: Tensor, direction: Tensor, slack: Tensor, gain: Tensor, cost: Tensor, loss: Loss) -> Tensor:
+    """Newton's method along each class's direction, kept between lengths known to be too short and too long."""
+    along, size, pull = _dot(w, direction), _dot(direction, direction) + 1e-30, cost * gain
+    length, short, long = torch.zeros_like(size), torch.zeros_like(size), torch.full_like(size, torch.inf)
+    for _ in range(_LINE_STEPS):
+        slopes = loss.slope(slack - length * gain)
+        slope = along + length * size - _dot(pull, slopes)
+        curvature = size + _dot(pull * gain, (slopes > 0) & (slopes < loss.top)) / loss.width
+        short, long = torch.where(slope < 0, length, short), torch.where(slope < 0, long, length)
+        newton = length - slope / curvature
+        between = torch.where(short > 0, (short * long).sqrt(), long / 16)
+        length = torch.where((newton >= short) & (newton <= long) & ((newton > 0) | (long == 0)), newton, between)
+    return length
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(dim=1, keepdim=True)
+
+
+def fit_liblinear(rows: Tensor, targets: np.ndarray, settings: Svm, seed: int, jobs: int) -> Linear:
+    """The paper's solver, with the hinge itself, from scratch.
+
+    LIBLINEAR's random state belongs to the process, so the classes are fitted in as many processes as memory allows.
     """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
-    svms = []
-    for column in targets.T:
-        svm = LinearSVC(
-            loss="hinge",
-            dual=True,
-            C=settings.c,
-            class_weight={1: settings.positive_weight, -1: 1},
-            intercept_scaling=BIAS_MULTIPLIER,
-            tol=0.1,
-            max_iter=1000,
-            random_state=seed % 2**32,
-        )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the original stops there too
-            svms.append(svm.fit(rows[column != 0], column[column != 0]))
-    weights = np.vstack([svm.coef_ for svm in svms], dtype=np.float32)
-    return Linear(weights, np.concatenate([svm.intercept_ for svm in svms], dtype=np.float32))
+    numbers = np.count_nonzero(targets, axis=0) * rows.shape[1]
+    affordable = int(psutil.virtual_memory().available / 2 / (_LIBLINEAR_BYTES * numbers.max()))
+    processes = min(jobs, affordable, len(numbers)) if numbers.sum() > _WORTH_A_PROCESS else 1
+    options: dict[str, Any] = {"loss": "hinge", "dual": True, "C": settings.c, "tol": 0.1, "max_iter": 1000}
+    options |= {"class_weight": {1: settings.positive_weight, -1: 1}, "intercept_scaling": BIAS_MULTIPLIER}
 
+    def problem(column: np.ndarray) -> tuple[Any, ...]:
+        svm = LinearSVC(**options, random_state=seed % 2**32)
+        return svm.fit, rows[upload(np.flatnonzero(column), rows.device)].cpu().numpy(), column[column != 0]
 
-def fit_joint(rows: np.ndarray, targets: np.ndarray, start: Linear, settings: Svm, steps: int) -> Linear:
-    """The same objective with the hinge squared, for all columns at once, by conjugate gradients from ``start``.
-
-    A step reads the rows twice, however many classes there are, and each class takes its own step length.
-    """
-    x, y = torch.from_numpy(rows), torch.from_numpy(targets).T.contiguous().float()
-    cost = 2 * settings.c * torch.where(y > 0, settings.positive_weight, y.abs())
-
-    def scores(w: torch.Tensor) -> torch.Tensor:
-        return w[:, :-1] @ x.T + BIAS_MULTIPLIER * w[:, -1:]
-
-    def dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        return (a * b).sum(dim=1, keepdim=True)
-
-    w = torch.from_numpy(np.column_stack([start.weights, start.bias / BIAS_MULTIPLIER]))
-    slack = 1 - y * scores(w)
-    direction, previous = torch.zeros_like(w), torch.ones_like(w)
-    history = []
-    for _ in range(steps):
-        pull = cost * slack.relu()
-        history.append(dot(w, w) + dot(pull, slack))
-        if len(history) > 3 and (history[-4] - history[-1] < _TOLERANCE * history[-1]).all():
-            break
-        pull *= y
-        gradient = w - torch.hstack([pull @ x, BIAS_MULTIPLIER * pull.sum(dim=1, keepdim=True)])
-        carry = (dot(gradient, gradient - previous) / (dot(previous, previous) + 1e-30)).relu()  # Polak-Ribiere
-        direction, previous = carry * direction - gradient, gradient
-        gain, length = y * scores(direction), torch.zeros_like(carry)
-        for _ in range(3):  # Newton's method along the direction
-            left = slack - length * gain
-            active = cost * (left > 0) * gain
-            slope = dot(w + length * direction, direction) - dot(active, left)
-            length -= slope / (dot(direction, direction) + dot(active, gain) + 1e-30)
-        w, slack = w + length * direction, slack - length * gain
-    return Linear(w[:, :-1].contiguous().numpy(), BIAS_MULTIPLIER * w[:, -1].numpy())
+    quiet = ("ignore", ConvergenceWarning)  # the original stops at that many iterations too
+    if processes > 1:
+        with loky.ProcessPoolExecutor(processes, timeout=30, initializer=warnings.simplefilter, initargs=quiet) as pool:
+            svms = list(stream(lambda column: pool.submit(*problem(column)).result(), targets.T, processes))
+    else:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            svms = [fit(x, y) for fit, x, y in map(problem, targets.T)]
+    weights, bias = np.vstack([svm.coef_ for svm in svms]), np.concatenate([svm.intercept_ for svm in svms])
+    return Linear(torch.from_numpy(weights).float(), torch.from_numpy(bias).float()).to(rows.device)

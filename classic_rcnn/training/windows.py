@@ -1,108 +1,101 @@
-"""Drawing fine-tuning's batches of warped windows (paper, section 2.3)."""
+"""R-CNN's fine-tuning (paper, section 2.3): the network learns to classify warped windows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from classic_rcnn.errors import RcnnError
-from classic_rcnn.features.device_warping import DeviceImages
-from classic_rcnn.features.network import RegionNetwork
-from classic_rcnn.features.warped import warp_for
-from classic_rcnn.ops.warping import fill_colours, place
-from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.model.rcnn import RCNN
+from classic_rcnn.model.warped_features import WarpedFeatures
+from classic_rcnn.ops.batching import free_memory, upload
+from classic_rcnn.ops.card_warping import DeviceImages
 from classic_rcnn.threads import stream
-from classic_rcnn.training.matching import BACKGROUND, Truth, window_labels
+from classic_rcnn.training.finetuning import Task
+from classic_rcnn.training.matching import BACKGROUND, window_labels
+from classic_rcnn.training.state import Training
 
-_CHUNK_BYTES = 400_000_000
-
-Batch = tuple[torch.Tensor, torch.Tensor]  #: uint8 crops, and their targets with background as 0
-
-
-@dataclass(frozen=True)
-class Images:
-    """The training images, read on demand."""
-
-    read: Callable[[int], np.ndarray]
-    sizes: np.ndarray  #: int (images, 2): width, height
+_CHUNK_BYTES = 400_000_000  # of crops, that the host warps at once
+_PLANNED_AT_ONCE = 200  # iterations, on a card
 
 
-class WindowSampler:
-    """Two pools over the whole data set, foreground and background, drawn from with replacement."""
+class WindowTask(Task):
+    """Windows are drawn with replacement from two pools over the whole data set: foreground and background."""
 
-    def __init__(self, proposals: Sequence[np.ndarray], truths: Sequence[Truth], recipe: Recipe) -> None:
-        self.recipe = recipe
-        boxes = [np.vstack([truth.boxes, found]) for truth, found in zip(truths, proposals, strict=True)]
-        threshold = recipe.finetune.positive_iou
-        self.boxes = np.vstack(boxes)
-        self.images = np.repeat(np.arange(len(boxes)), [len(windows) for windows in boxes])
-        self.labels = np.concatenate([window_labels(b, t, threshold) for b, t in zip(boxes, truths, strict=True)])
-        self._foreground = np.flatnonzero(self.labels >= 0)
-        self._background = np.flatnonzero(self.labels == BACKGROUND)
+    def __init__(self, model: RCNN, training: Training) -> None:
+        super().__init__(model, training)
+        assert isinstance(model.features, WarpedFeatures)
+        self.views, self.recipe, self.jobs = training.views, training.recipe, training.jobs
+        self.crops, self.fill_colours, self.plan = (
+            model.features.crops,
+            model.features.fill_colours,
+            model.features.plan,
+        )
+
+        def labelled(number: int) -> tuple[np.ndarray, ...]:
+            boxes, threshold = training.boxes(number), self.recipe.finetune.positive_iou
+            return boxes, np.full(len(boxes), number), window_labels(boxes, self.views[number].truth, threshold)
+
+        windows = training.map(labelled, range(len(self.views)), "labelling")
+        self.boxes, self.owners, self.labels = map(np.concatenate, zip(*windows, strict=True))
+        self._foreground, self._background = np.flatnonzero(self.labels >= 0), np.flatnonzero(self.labels == BACKGROUND)
         if len(self._background) == 0:
             raise RcnnError("no proposal lies on the background; for tiny images, lower proposals.min_size")
 
+    def loss(self, crops: Tensor, targets: Tensor) -> Tensor:
+        logits = self.softmax(self.network.dense(self.network.backbone(crops).flatten(1)))
+        return nn.functional.cross_entropy(logits.float(), targets)
+
     def draw(self, iteration: int) -> tuple[np.ndarray, np.ndarray]:
-        """The windows of a batch, and which to flip. They depend on the seed and the iteration alone."""
+        """The windows of a batch, and which of them to mirror."""
         rng, settings = np.random.default_rng([self.recipe.seed, iteration]), self.recipe.finetune
         windows = np.concatenate(
             [rng.choice(self._foreground, settings.foreground), rng.choice(self._background, settings.background)]
         )
         return windows, rng.random(len(windows)) < 0.5
 
-    def batches(
-        self, iterations: range, images: Images, network: RegionNetwork, device: torch.device, workers: int
-    ) -> Iterator[Batch]:
-        """One batch for each iteration, on the device."""
-        on_card = device.type == "cuda" and 3 * images.sizes.prod(axis=1).sum() < torch.cuda.mem_get_info()[0] / 2
-        if on_card:
-            warped = self.warp_on_device(iterations, images, network, device, workers)
-        else:
-            warped = self.warp_on_host(iterations, images, network, workers)
-        for iteration, crops in zip(iterations, warped, strict=True):
-            windows, flips = self.draw(iteration)
-            crops, flip = crops.to(device), torch.from_numpy(flips).to(device, non_blocking=True)
-            targets = torch.from_numpy(self.labels[windows] + 1).to(device, non_blocking=True)
-            yield torch.where(flip[:, None, None, None], crops.flip(2), crops), targets
-
-    def warp_on_host(
-        self, iterations: range, images: Images, network: RegionNetwork, workers: int
-    ) -> Iterator[torch.Tensor]:
-        """Warp many batches at a time, so that an image is decoded once for all of its windows in them."""
-        size, per_batch = self.recipe.warp.size, len(self.draw(0)[0])
-        count = max(_CHUNK_BYTES // (per_batch * size * size * 3), 1)
+    def batches(self, iterations: range) -> Iterator[tuple[Tensor, Tensor]]:
+        """Uint8 crops, and their classes with the background as 0, on the device."""
+        device, size, per_batch = self.softmax.weight.device, self.recipe.warp.size, len(self.draw(0)[0])
+        sizes = np.array([view.view.size for view in self.views])
+        # Images are held on a card only while they fit, with room to spare for the network.
+        is_held = device.type == "cuda" and 3 * sizes.prod(axis=1).sum() < free_memory() / 2
+        held, colours = self._upload_images(sizes, device) if is_held else (None, np.empty(0))
+        count = _PLANNED_AT_ONCE if is_held else max(_CHUNK_BYTES // (per_batch * size * size * 3), 1)
         for start in range(0, len(iterations), count):
-            windows = np.concatenate([self.draw(iteration)[0] for iteration in iterations[start : start + count]])
-            yield from torch.from_numpy(self._warp(windows, images, network, workers)).split(per_batch)
+            windows, flips = map(np.concatenate, zip(*map(self.draw, iterations[start : start + count]), strict=True))
+            if held is None:
+                crops = (
+                    upload(some, device) for some in np.split(self._warp_on_host(windows), len(windows) // per_batch)
+                )
+            else:
+                plans = self.plan(held, self.owners[windows], self.boxes[windows], colours[windows]).split(per_batch)
+                crops = (held.warp(plan, size) for plan in plans)
+            mirrored, targets = (
+                upload(column, device).split(per_batch) for column in (flips, self.labels[windows] + 1)
+            )
+            for some, flip, classes in zip(crops, mirrored, targets, strict=True):
+                yield torch.where(flip[:, None, None, None], some.flip(2), some), classes
 
-    def _warp(self, windows: np.ndarray, images: Images, network: RegionNetwork, workers: int) -> np.ndarray:
-        settings, owners = self.recipe.warp, self.images[windows]
-        crops = np.empty((len(windows), settings.size, settings.size, 3), np.uint8)
+    def _warp_on_host(self, windows: np.ndarray) -> np.ndarray:
+        """Many batches at a time, so that an image is decoded once for all of its windows in them."""
+        owners, size = self.owners[windows], self.recipe.warp.size
+        crops = np.empty((len(windows), size, size, 3), np.uint8)
 
-        def fill(image: int) -> None:
-            own = owners == image
-            crops[own] = warp_for(network, images.read(image), self.boxes[windows[own]], settings)
+        def fill(number: int) -> None:
+            crops[owners == number] = self.crops(self.views[number].image(), self.boxes[windows[owners == number]])
 
-        list(stream(fill, np.unique(owners).tolist(), workers))
+        list(stream(fill, np.unique(owners).tolist(), self.jobs))
         return crops
 
-    def warp_on_device(
-        self, iterations: range, images: Images, network: RegionNetwork, device: torch.device, workers: int
-    ) -> Iterator[torch.Tensor]:
-        """Upload every image once. After that the CPU only picks boxes, so the card never waits for it."""
-        settings, colours = self.recipe.warp, np.empty((len(self.boxes), 3), np.uint8)
+    def _upload_images(self, sizes: np.ndarray, device: torch.device) -> tuple[DeviceImages, np.ndarray]:
+        """Every image, and each window's fill. After this the host only picks boxes, so the card never waits for it."""
+        colours = np.empty((len(self.boxes), 3), np.uint8)
 
-        def read(index: int) -> np.ndarray:
-            image, own = images.read(index), slice(*np.searchsorted(self.images, [index, index + 1]))
-            colours[own] = fill_colours(image, self.boxes[own], settings.fill, network.backbone.mean_colour)
+        def read(number: int) -> np.ndarray:
+            image, own = self.views[number].image(), slice(*np.searchsorted(self.owners, [number, number + 1]))
+            colours[own] = self.fill_colours(image, self.boxes[own])
             return image
 
-        held = DeviceImages(stream(read, range(len(images.sizes)), workers), images.sizes, device)
-        for iteration in iterations:
-            windows, _ = self.draw(iteration)
-            owners, boxes = self.images[windows], self.boxes[windows]
-            placement = place(
-                boxes, images.sizes[owners], mode=settings.mode, size=settings.size, context=settings.context
-            )
-            yield held.warp(owners, placement, colours[windows], settings.size)
+        return DeviceImages(stream(read, range(len(sizes)), self.jobs), sizes, device), colours

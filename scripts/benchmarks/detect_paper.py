@@ -6,7 +6,6 @@ Its weights are random, which does not change its time.
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -46,8 +45,7 @@ def textbook(classes: int, device: torch.device) -> Callable[[Case], list]:
 
 def ours(detector: Detector) -> Callable[[Case], object]:
     def detect(case: Case) -> object:
-        recipe = detector.recipe.override({"proposals.engine": "native", "proposals.limit": case[1]})
-        return replace(detector, recipe=recipe).detect(case[0])
+        return detector.detect(case[0], proposals=selective_search(case[0], limit=case[1]))
 
     return detect
 
@@ -69,10 +67,10 @@ def peak(precision: str, device: torch.device) -> float:
 
 
 def network_rate(detector: Detector, image: np.ndarray) -> float:
-    """Operations a second from the image to fc7, warping and packing included."""
-    boxes, extractor = selective_search(image, limit=512), detector.extractor
+    """Operations a second from the image to fc7, warping and rounding included."""
+    boxes = selective_search(image, limit=512)
     start = time.perf_counter()
-    extractor.top(extractor.regions(extractor.encode(image, boxes), boxes, (0, 0)).pool5(np.arange(len(boxes))))
+    detector.features(image, boxes)
     return len(boxes) * OPERATIONS_A_BOX / (time.perf_counter() - start)
 
 

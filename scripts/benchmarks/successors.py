@@ -14,14 +14,13 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
 import classic_rcnn as rcnn
-from classic_rcnn.features.network import seeded
-from classic_rcnn.stopwatch import Stopwatch
-from classic_rcnn.successors.network import RoiNetwork
-from classic_rcnn.training.end_to_end import JointModel, offset_statistics
-from classic_rcnn.training.matching import Truth
-from classic_rcnn.training.rois import scene_batches
+from classic_rcnn.experiments.profiling import step_seconds
+from classic_rcnn.model.images import InputImage
+from classic_rcnn.ops.seeding import seeded
+from classic_rcnn.training.end_to_end import JointTask
+from classic_rcnn.training.scenes import Scene
 from classic_rcnn.training.sgd import Sgd
-from classic_rcnn.training.windows import Images
+from classic_rcnn.training.state import Training
 
 PAPERS_SIZES = {"roi.size": 600, "rpn.smallest_anchor": 128, "rpn.largest_anchor": 512, "finetune.iterations": 1}
 
@@ -39,8 +38,8 @@ def network_time(data: rcnn.Dataset, weights: str, precision: str, device: str) 
     detectors = {name: trained(name, data, device, same) for name in ("paper", "fast-rcnn")}
 
     def steps(detector: rcnn.Detector, image: np.ndarray) -> list[float]:
-        detector.detect(image, watch=(watch := Stopwatch()))
-        return [watch.seconds["convolutions"], watch.seconds["regions"]]
+        seconds = step_seconds(detector, [image])
+        return [seconds["convolutions"], seconds["regions"]]
 
     contenders = {name: lambda image, own=detector: steps(own, image) for name, detector in detectors.items()}
     images = [sample.image() for sample in data]
@@ -87,22 +86,27 @@ def beside_torchvision(data: rcnn.Dataset, device: str) -> None:
     for which in passes:
         compare(f"Faster R-CNN with ResNet-18: detection{which}", {"torchvision": detect, "ours": ours.detect}, pixels)
 
-    truths = [Truth(s.boxes, s.labels, s.boxes[:0], s.labels[:0]) for s in data]
-    none = [truth.ignored for truth in truths]
-    network = RoiNetwork.from_arrays(ours.extractor.state()[1], recipe)
-    network.backbone.freeze([])
-    network.backbone.body.to(memory_format=torch.channels_last)
-    model = JointModel(network, *offset_statistics(none, truths, len(data.classes), 0.5), recipe).to(device)
-    sgd = Sgd(model, {}, recipe.finetune, recipe.features.precision, 0, max_gradient=recipe.roi.max_gradient)
-    images = Images(pixels.__getitem__, np.array([(s.width, s.height) for s in data]))
+    many = {
+        "torchvision": lambda images: list(map(detect, images)),
+        "ours": lambda images: list(ours.detect_many(images)),
+    }
+    compare(f"All {len(pixels)} images, which ours takes in batches or side by side", many, [pixels], rounds=2)
+
+    training = Training(data, recipe, torch.device(device))
+    task = JointTask(training.pretrained[0], training)
+    task.get_ready([], training.device)
+    sgd = Sgd(task, {}, recipe.finetune, recipe.features.precision, 0, max_gradient=recipe.roi.max_gradient)
     optimiser = torch.optim.SGD([p for p in peer.train().parameters() if p.requires_grad], lr=1e-6, momentum=0.9)
 
+    def pair_of(iteration: int) -> list[int]:
+        return [(2 * iteration + n) % len(data) for n in range(2)]
+
     def our_step(iteration: int) -> None:
-        sgd.step(model.loss, *next(scene_batches(range(iteration, iteration + 1), images, truths, none, recipe)))
-        model.offsets.bias[0].item()  # waits for a card
+        sgd.step(task.loss, [Scene(InputImage.of(pixels[n]), training.views[n].truth) for n in pair_of(iteration)])
+        task.offsets.bias[0].item()  # waits for a card
 
     def peer_step(iteration: int) -> float:
-        pair = [(2 * iteration + n) % len(data) for n in range(2)]
+        pair = pair_of(iteration)
         targets = [
             {
                 "boxes": torch.tensor(data[n].boxes, device=device),

@@ -6,6 +6,7 @@ import numpy as np
 
 from classic_rcnn.boxes import iou
 from classic_rcnn.detections import Detections
+from classic_rcnn.model.heads import BoxRegressor, EdgeSnapper
 from classic_rcnn.ops.warping import warp
 from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.report.drawing import Colour, class_colour
@@ -19,18 +20,18 @@ _CASES = 3  # survivors that are shown with the boxes that they removed
 
 def best_proposals(trace: Trace, count: int) -> Detections:
     """The followed view's best-scoring proposals, each with its best class and its score for that."""
-    boxes, _, margins = trace.look.first
+    boxes, margins = trace.in_view.first
     labels = margins.argmax(axis=1)
-    found = Detections(boxes, trace.detector.heads.scores(margins.max(axis=1), labels), labels)
+    found = Detections(boxes, trace.scores(margins.max(axis=1), labels), labels)
     return found.select(np.argsort(-found.scores, kind="stable")[:count])
 
 
 def scores(trace: Trace, followed: Lineage) -> Step:
-    (boxes, _, margins), heads, pixels = trace.look.first, trace.detector.heads, trace.look.pixels
+    (boxes, margins), pixels = trace.in_view.first, trace.in_view.pixels
     best, own = best_proposals(trace, SOME), margins[followed.proposal]
     labels = np.argsort(-own, kind="stable")
     labels = labels[np.isfinite(own[labels])]  # a class that had no examples has no margin
-    own_scores = heads.scores(own[labels], labels)
+    own_scores = trace.scores(own[labels], labels)
     order = np.argsort(-margins[:, followed.label], kind="stable")
     places = np.unique(np.geomspace(1, len(order), 6).round().astype(int))
     samples = warp(pixels, boxes[order[places - 1]], mode="square-pad", size=160, context=0, mean=(243, 245, 249))
@@ -49,35 +50,36 @@ def scores(trace: Trace, followed: Lineage) -> Step:
 
 
 def rescoring(trace: Trace, followed: Lineage) -> Step:
-    look = trace.look
-    if not look.is_rescored:
+    view = trace.in_view
+    if not view.is_rescored:
         return None
-    first = look.first.margins[followed.proposal, followed.label]
-    mean = look.scored.margins[followed.scored, followed.label]
-    before, after = look.first.boxes[look.sources], look.scored.boxes
-    backdrop = Picture.of(look.pixels).dimmed()
+    first = view.first.margins[followed.proposal, followed.label]
+    mean = view.scored.margins[followed.scored, followed.label]
+    before, after = view.first.boxes[view.sources], view.scored.boxes
+    backdrop = Picture.of(view.pixels).dimmed()
     return {
         "count": min(len(after), SOME),
         "before": backdrop.boxed(before[:SOME], WHITE, "plain"),
         "after": backdrop.boxed(after[:SOME], YELLOW, "plain"),
-        "followed": _move(look.pixels, before[[followed.scored]], after[[followed.scored]]),
+        "followed": _move(view.pixels, before[[followed.scored]], after[[followed.scored]]),
         "margins": (first, 2 * mean - first, mean),
     }
 
 
 def regression(trace: Trace, followed: Lineage) -> Step:
-    look, heads = trace.look, trace.detector.heads
-    if not len(heads.regressors.bias) or followed.candidate is None:
+    view, refiner = trace.in_view, trace.detector.model.refiner
+    if not isinstance(refiner, BoxRegressor) or followed.candidate is None:
         return None
     ranks = range(len(trace.survivors))[: np.clip(len(trace.detections), _CASES, SOME)]
-    lines = [look.lineage(trace.survivor(rank)) for rank in ranks]
-    shown = np.array([line.candidate for line in lines if line is not None])  # the followed box is the first
-    before, after = look.scored.boxes[look.rows[shown]], look.candidates.select(shown)
+    shown = [line for line in map(trace.lineage, ranks) if line is not None]  # the followed box is the first
+    before = view.scored.boxes[[line.scored for line in shown]]
+    after = view.candidates.with_margins().select(np.array([line.candidate for line in shown]))
+    offsets = refiner.regressors(view.features.for_refiner[followed.scored]).view(-1, 4)[followed.label]
     return {
-        "all": Picture.of(look.pixels).dimmed().boxed(before, WHITE, "dashed").boxed(after.boxes, YELLOW, "plain"),
+        "all": Picture.of(view.pixels).dimmed().boxed(before, WHITE, "dashed").boxed(after.boxes, YELLOW, "plain"),
         "count": len(shown),
-        "followed": _move(look.pixels, before[:1], after.boxes[:1]),
-        "offsets": heads.offsets(followed.label, look.scored.features[look.rows[shown[:1]]])[0],
+        "followed": _move(view.pixels, before[:1], after.boxes[:1]),
+        "offsets": offsets.cpu().numpy(),
         "before": before[0],
         "after": after.boxes[0],
         "iou": iou(before[:1], after.boxes[:1]).item(),
@@ -108,7 +110,7 @@ def _case(trace: Trace, rank: int) -> dict[str, Any]:
     picked = np.argsort(-ious, kind="stable")[spread]
     shown = removed.select(picked)
     picture = Picture.around(trace.image, np.vstack([survivor.boxes, shown.boxes])).dimmed()
-    their_scores = trace.detector.heads.scores(shown.scores, shown.labels)
+    their_scores = trace.scores(shown.scores, shown.labels)
     return {
         "rank": rank,
         "picture": picture.boxed(survivor.boxes, WHITE).boxed(shown.boxes, RIVAL_COLOURS, "dashed"),
@@ -132,7 +134,7 @@ def voting(trace: Trace) -> Step:
 
 
 def snapping(trace: Trace) -> Step:
-    if trace.detector.recipe.refinement != "canny" or not len(trace.survivors):
+    if not isinstance(trace.detector.model.refiner, EdgeSnapper) or not len(trace.survivors):
         return None
     before, after = trace.voted[:1], trace.final.boxes[:1]
     return {"followed": _move(trace.image, before, after), "before": before[0], "after": after[0]}

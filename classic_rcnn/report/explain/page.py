@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from classic_rcnn.report.drawing import class_colour
 from classic_rcnn.report.explain import decision_steps, region_steps
 from classic_rcnn.report.explain.destination import MARK
@@ -40,6 +42,7 @@ def write_explanation(path: Path, trace: Trace, *, title: str, model: str) -> No
         title=title,
         model=model,
         trace=trace,
+        threshold=f"{least[0]:g}" if len(least := np.unique(trace.min_scores)) == 1 else "its class's threshold",
         recipe=trace.detector.recipe,
         classes=trace.detector.classes,
         class_colour=class_colour,

@@ -2,13 +2,11 @@
 
 from typing import get_args
 
-import msgspec
 import numpy as np
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import centres, decode, from_centres, sizes
-from classic_rcnn.features.pooled import PooledRegions
-from classic_rcnn.features.warped import WarpedExtractor, warp_for
+from classic_rcnn.model.warped_features import WarpedFeatures
 from classic_rcnn.ops.warping import warp
 from classic_rcnn.proposals.modes import MODES
 from classic_rcnn.proposals.native import first_hierarchy
@@ -19,8 +17,6 @@ from classic_rcnn.report.explain.merging import moments_of, painted_regions, reg
 from classic_rcnn.report.explain.pictures import WHITE, YELLOW, Picture, heat, palette_for
 from classic_rcnn.report.explain.step import RIVAL_COLOURS, SOME, Step, crowd
 from classic_rcnn.report.explain.trace import Lineage, Trace
-from classic_rcnn.successors.extractor import RoiRegions
-from classic_rcnn.successors.trunk import STRIDE
 
 
 def tiles(trace: Trace) -> Step:
@@ -30,14 +26,14 @@ def tiles(trace: Trace) -> Step:
     shares = 0.98 - 0.02 * (np.arange(len(windows)) % 5)  # which parts the sides that tiles have in common
     drawn = from_centres(centres(windows), sizes(windows) * shares[:, None])
     picture = Picture.of(trace.image).dimmed().boxed(drawn, _varied(len(windows)), "plain")
-    return {"picture": picture.boxed(np.array([trace.look.view.window]), YELLOW), "size": trace.views[1].size}
+    return {"picture": picture.boxed(np.array([trace.in_view.view.window]), YELLOW), "size": trace.views[1].size}
 
 
 def search(trace: Trace) -> Step:
     recipe = trace.detector.recipe
-    if recipe.has_rpn or len(trace.look.regions.boxes) == 0:
+    if not recipe.reads("proposals.mode") or len(trace.in_view.first.boxes) == 0:
         return None
-    mode, searched = MODES[recipe.proposals.mode], shrink(trace.look.pixels, recipe.proposals.size)
+    mode, searched = MODES[recipe.proposals.mode], shrink(trace.in_view.pixels, recipe.proposals.size)
     backdrop, moments = Picture.of(searched).dimmed(), []
     for labels in moments_of(*first_hierarchy(searched, mode)):
         boxes = region_boxes(labels)
@@ -55,7 +51,7 @@ def feature_map(trace: Trace, arrays: Arrays) -> Step:
     if (cells := arrays.get("projected map", arrays.get("feature map"))) is None:
         return None
     return {
-        "input": Picture.of(arrays.get("network input", trace.look.pixels)),
+        "input": Picture.of(arrays.get("network input", trace.in_view.pixels)),
         "colours": Picture.of(palette_for(cells)(cells), cells=True),
     }
 
@@ -76,12 +72,12 @@ def rpn(trace: Trace, arrays: Arrays) -> Step:
         "objectness": Picture.of(heat(by_cell.max(axis=2)), cells=True),
         "moved": close.boxed(anchors[best], WHITE, "dashed").boxed(moved, YELLOW),
         "best": objectness[best[0]],
-        "stride": STRIDE,
+        "stride": trace.detector.model.proposer.stride,
     }
 
 
 def proposals(trace: Trace, followed: Lineage) -> Step:
-    boxes, backdrop = trace.look.regions.boxes, Picture.of(trace.look.pixels)
+    boxes, backdrop = trace.in_view.first.boxes, Picture.of(trace.in_view.pixels)
     return {
         "first_count": min(len(boxes), SOME),
         "first": backdrop.dimmed().boxed(boxes[:SOME], _varied(SOME), "plain"),
@@ -93,13 +89,17 @@ def proposals(trace: Trace, followed: Lineage) -> Step:
 
 def warps(trace: Trace, followed: Lineage) -> Step:
     """The model's own crops, or where it warps nothing, the paper's."""
-    extractor, pixels, box = trace.detector.extractor, trace.look.pixels, trace.look.regions.boxes[[followed.proposal]]
+    features, pixels, box = (
+        trace.detector.model.features,
+        trace.in_view.pixels,
+        trace.in_view.first.boxes[[followed.proposal]],
+    )
     settings = trace.detector.recipe.warp
     inner = np.array([[settings.context] * 2 + [settings.size - settings.context] * 2])
 
     def crop(mode: WarpMode) -> Picture:
-        if isinstance(extractor, WarpedExtractor):
-            [square] = warp_for(extractor.network, pixels, box, msgspec.structs.replace(settings, mode=mode))
+        if isinstance(features, WarpedFeatures):
+            [square] = features.crops(pixels, box, mode=mode)
         else:
             [square] = warp(pixels, box, mode=mode, size=settings.size, context=settings.context, fill=settings.fill)
         return Picture.of(square).boxed(inner, WHITE, "dashed")
@@ -123,25 +123,21 @@ def activations(arrays: Arrays) -> Step:
 
 
 def pooling(trace: Trace, followed: Lineage, arrays: Arrays) -> Step:
-    regions, recipe, channel = trace.look.regions, trace.detector.recipe, None
-    box = regions.boxes[[followed.proposal]]
-    if isinstance(regions, PooledRegions):
-        on_map, palette = box * regions.to_cells, palette_for(arrays["projected map"])
-        read = from_centres(centres(on_map), sizes(on_map) * (1 + 2 * recipe.pooling.context))
+    view, row, channel = trace.in_view, [followed.proposal], None
+    if "cells read" not in view.arrays:
+        return None
+    box, on_map, read = view.first.boxes[row], view.arrays["boxes in cells"][row], view.arrays["cells read"][row]
+    if "pooled" in arrays:
         # The rows hold the cells' means divided by the grid's side.
-        whole, pooled = palette(arrays["projected map"]), palette(arrays["pooled"] * recipe.pooling.grid)
-    elif isinstance(regions, RoiRegions):
-        on_map = read = regions.cells[[followed.proposal]]
-        if recipe.roi.pooling == "max":  # whole cells, both ends included
-            read[:, 2:] = np.maximum(read[:, 2:], read[:, :2]) + 1
+        palette = palette_for(arrays["projected map"])
+        whole, pooled = palette(arrays["projected map"]), palette(arrays["pooled"] * len(arrays["pooled"]))
+    else:
         channel = int(arrays["pool5"].std(axis=(0, 1)).argmax())
         top = arrays["pool5"][..., channel].max()
         whole, pooled = (heat(arrays[name][..., channel], top) for name in ("feature map", "pool5"))
-    else:
-        return None
     grid = len(pooled)
     return {
-        "box": Picture.around(trace.look.pixels, box).boxed(box, YELLOW),
+        "box": Picture.around(trace.in_view.pixels, box).boxed(box, YELLOW),
         "map": Picture.around(whole, read, cells=True).gridded(read, grid).boxed(on_map, YELLOW),
         "pooled": Picture.of(pooled, cells=True).gridded(np.array([[0, 0, grid, grid]]), grid),
         "cells": sizes(on_map)[0],

@@ -1,54 +1,60 @@
-"""One image's way through a detector: the detector's own steps, with what passes between them kept."""
+"""One image's way through a detector: the model's own pass, with what goes between its parts kept."""
 
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from classic_rcnn import postprocess
 from classic_rcnn.boxes import iou
 from classic_rcnn.data.tiles import View, views_of
-from classic_rcnn.detections import Detections
-from classic_rcnn.detector import Detector, Scored
-from classic_rcnn.extractors import Regions
+from classic_rcnn.detections import Detections, MinScore, thresholds
+from classic_rcnn.detector import Detector
+from classic_rcnn.model.images import InputImage
+from classic_rcnn.model.postprocess import Prediction
+from classic_rcnn.model.tiling import finish, gather
 from classic_rcnn.recipe.settings import resolved
-from classic_rcnn.threads import on_one_thread, stream
+from classic_rcnn.threads import stream
 
 
 class Lineage(NamedTuple):
-    """One box and class, by its row in each of a :class:`Look`'s arrays."""
+    """One box and class, by its row in each of a :class:`ViewTrace`'s arrays."""
 
     label: int
-    proposal: int  #: in ``regions.boxes`` and ``first``
+    proposal: int
     scored: int
     candidate: int | None  #: None for a box that scored too low to be one
 
 
-@dataclass(frozen=True)
-class Look:
+class Scored(NamedTuple):
+    boxes: np.ndarray
+    margins: np.ndarray  #: (boxes, classes)
+
+
+class ViewTrace:
     """The steps within one view, in its own pixels."""
 
-    view: View
-    pixels: np.ndarray
-    regions: Regions
-    first: Scored  #: the proposals
-    scored: Scored  #: the same; or with rescoring, the best of them, moved
-    sources: np.ndarray  #: for each row of ``scored``, its row of ``first``
-    candidates: Detections  #: regressed, with margins for scores
-    rows: np.ndarray  #: for each candidate, its row of ``scored``
+    def __init__(self, detector: Detector, whole: InputImage, view: View) -> None:
+        self.view, self.input, kept = view, whole.cropped(view), dict[str, Any]()
+        self.input.intermediates = kept
+        #: Regressed, and before NMS.
+        [self.candidates] = detector.model([self.input], suppress=False).by_image(1)
+        self.pixels, self.maps, self.features = self.input.pixels, kept.pop("maps"), kept.pop("features")
+        #: The model's intermediates, by name.
+        self.arrays = {name: torch.as_tensor(value).cpu().numpy() for name, value in kept.items()}
+        self.is_rescored = "moved boxes" in kept
+        #: The proposals; and the same, or with rescoring the best of them, moved.
+        self.first = self.scored = Scored(self.arrays["proposals"], self.arrays["margins"])
+        self.sources = np.arange(len(self.first.boxes))  #: for each row of ``scored``, its row of ``first``
+        if self.is_rescored:
+            self.scored = Scored(self.arrays["moved boxes"], self.arrays["mean margins"])
+            self.sources = self.arrays["moved from"]
 
-    @property
-    def is_rescored(self) -> bool:
-        return self.scored is not self.first
-
-    def lineage(self, survivor: Detections) -> Lineage | None:
-        """Where one survivor of NMS came from; None if that was another view."""
-        if (index := _find(survivor, self.candidates, self.view.origin)) is None:
-            return None
-        row = int(self.rows[index])
-        return Lineage(int(survivor.labels[0]), int(self.sources[row]), row, index)
+    def lineage(self, label: int, proposal: int) -> Lineage:
+        matches = np.flatnonzero((self.candidates.labels == label) & (self.candidates.origins == proposal))
+        return Lineage(
+            label, proposal, int((self.sources == proposal).argmax()), int(matches[0]) if len(matches) else None
+        )
 
 
 class Overlaps(NamedTuple):
@@ -60,41 +66,54 @@ class Overlaps(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    """Boxes are in the image's pixels. ``survivors``, ``voted`` and ``final`` have a row in common, a *rank*."""
+    """Boxes are in the image's pixels. The survivors, ``voted`` and ``final`` have a row in common, a *rank*."""
 
     detector: Detector
     image: np.ndarray
-    min_score: float
+    min_scores: np.ndarray  #: for each class
     views: list[View]
     proposal_count: int  #: in all the views
-    look: Look  #: at the view that the best survivor came from
+    in_view: ViewTrace  #: of the view that the best survivor came from
     candidates: Detections  #: of all the views, with margins for scores
-    survivors: Detections  #: of NMS, as they were among the candidates
+    kept: np.ndarray  #: each survivor's row among the candidates
+    origins: np.ndarray  #: each survivor's proposal in the followed view; -1 if it came from another
     voted: np.ndarray  #: their boxes after voting
     final: Detections  #: what ``Detector.detect`` gives with no threshold
 
     @property
+    def survivors(self) -> Detections:
+        """Of NMS, as they were among the candidates."""
+        return self.candidates.select(self.kept)
+
+    @property
     def detections(self) -> Detections:
-        return self.final.above(self.min_score)
+        return self.final.above(self.min_scores)
 
     @property
     def followed(self) -> Lineage | None:
         """The best survivor; with none, the best proposal; with none, None."""
-        if len(self.survivors):
-            return self.look.lineage(self.survivor(0))
-        if not (margins := self.look.first.margins).size:
+        if len(self.kept):
+            return self.lineage(0)
+        if not (margins := self.in_view.first.margins).size:
             return None
         row, label = divmod(int(margins.argmax()), margins.shape[1])
-        return Lineage(label, row, int((self.look.sources == row).argmax()), None)
+        return self.in_view.lineage(label, row)
+
+    def lineage(self, rank: int) -> Lineage | None:
+        """Where a survivor came from; None if that was another view."""
+        origin = int(self.origins[rank])
+        return None if origin < 0 else self.in_view.lineage(int(self.final.labels[rank]), origin)
+
+    def scores(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.detector.model.classifier.scores(torch.tensor(margins), torch.tensor(labels)).numpy()
 
     def survivor(self, rank: int) -> Detections:
-        return self.survivors.select(np.array([rank]))
+        return self.candidates.select(self.kept[[rank]])
 
     def rivals(self, rank: int) -> Overlaps:
         """The other candidates of a survivor's class."""
-        survivor = self.survivor(rank)
-        own = self.candidates.select(self.candidates.labels == survivor.labels[0])
-        others = own.select(np.arange(len(own)) != _find(survivor, own))
+        survivor, rows = self.survivor(rank), np.arange(len(self.candidates))
+        others = self.candidates.select((self.candidates.labels == survivor.labels[0]) & (rows != self.kept[rank]))
         return Overlaps(others, iou(others.boxes, survivor.boxes)[:, 0])
 
     def removed_by(self, rank: int) -> Overlaps:
@@ -105,57 +124,39 @@ class Trace:
         return Overlaps(rivals.select(removed), ious[removed])
 
 
-def follow(detector: Detector, image: np.ndarray, min_score: float | None = None) -> Trace:
+def follow(detector: Detector, image: np.ndarray, min_score: MinScore | None = None) -> Trace:
     """Detect in an RGB array. ``min_score`` is the model's own threshold by default."""
+    whole, model = InputImage.of(image), detector.model
+    views = views_of(*whole.size, detector.recipe)
 
-    @lru_cache(maxsize=1)  # the regions of all the tiles would fill the memory, so the followed one is seen twice
-    def regions_of(view: View) -> Regions:
-        return detector.regions(view.crop(image))
+    def traced(view: View) -> ViewTrace:
+        return ViewTrace(detector, whole, view)
 
-    def glance(view: View) -> tuple[int, Detections]:
-        regions = regions_of(view)
-        return len(regions.boxes), detector.candidates(regions, view)
+    def summary(trace: ViewTrace) -> tuple[int, Prediction]:
+        return len(trace.first.boxes), gather([trace.view], [trace.candidates])
 
-    def look_at(view: View) -> Look:
-        return _look(detector, view, view.crop(image), regions_of(view))
+    # The intermediates of all the tiles would fill the memory, so the followed tile goes through the model twice.
+    only = traced(views[0]) if len(views) == 1 else None
+    summaries = [summary(only)] if only else stream(lambda view: summary(traced(view)), views, torch.get_num_threads())
+    counts, parts = zip(*summaries, strict=True)
+    candidates, owners = Prediction.concatenate(parts), np.repeat(np.arange(len(views)), list(map(len, parts)))
+    survivors, rows = model.suppress(candidates)
+    order = survivors.scores.argsort(descending=True, stable=True)
+    survivors, kept = survivors[order], rows[order].numpy()
 
-    recipe = detector.recipe
-    views = views_of(image.shape[1], image.shape[0], recipe)
-    glances = [glance(views[0])] if len(views) == 1 else list(stream(glance, views, torch.get_num_threads()))
-    counts, parts = zip(*glances, strict=True)
-    final = detector.merge(parts, lambda: image)
-
-    # NMS gives class after class. Sorting by score keeps each class's order, so it can be undone.
-    ranked = np.argsort(np.argsort(final.labels, kind="stable"))
-    survivors = postprocess.suppress(parts, recipe.override({"nms.vote_iou": 1.0}).nms).select(ranked)
-    voted = postprocess.suppress(parts, recipe.nms).boxes[ranked]
-
-    view = views[int(np.argmax(counts))]
-    if len(survivors):
-        best = survivors.select(np.array([0]))
-        view = next(view for view, part in zip(views, parts, strict=True) if _find(best, part) is not None)
+    number = int(owners[kept[0]] if len(kept) else np.argmax(counts))
     # A tile is computed on one thread, as it was the first time, so that its numbers are the very same.
-    look = look_at(view) if len(views) == 1 else on_one_thread(look_at, view)
-    threshold = detector.min_score if min_score is None else min_score
+    [in_view] = [only] if only else stream(traced, [views[number]], workers=1)
     return Trace(
-        detector, image, threshold, views, sum(counts), look, Detections.concatenate(parts), survivors, voted, final
+        detector=detector,
+        image=image,
+        min_scores=thresholds(detector.classes, min_score, detector.min_score),
+        views=views,
+        proposal_count=sum(counts),
+        in_view=in_view,
+        candidates=candidates.with_margins(),
+        kept=kept,
+        origins=np.where(owners[kept] == number, survivors.origins.numpy(), -1),
+        voted=survivors.boxes.numpy(),
+        final=finish(model, whole, survivors),
     )
-
-
-def _look(detector: Detector, view: View, pixels: np.ndarray, regions: Regions) -> Look:
-    recipe = detector.recipe
-    first = scored = detector.scored(regions, view.size)
-    sources = np.arange(len(regions.boxes))
-    if scored.boxes is not regions.boxes:
-        first = replace(detector, recipe=recipe.override({"regression.rescore": False})).scored(regions, view.size)
-        _, sources = postprocess.most_promising(first.boxes, first.margins, recipe.nms)
-    found, rows = postprocess.candidates(scored.boxes, scored.margins, recipe.nms)
-    moved = postprocess.regress(found, rows, scored.features, detector.heads, view.size)
-    return Look(view, pixels, regions, first, scored, sources, moved, rows)
-
-
-def _find(one: Detections, among: Detections, shift: np.ndarray | int = 0) -> int | None:
-    """The first row of ``among`` that is the same detection, once its box is shifted."""
-    alike = np.flatnonzero((among.scores == one.scores[0]) & (among.labels == one.labels[0]))
-    same = alike[(among.boxes[alike] + shift == one.boxes[0]).all(axis=1)]
-    return int(same[0]) if len(same) else None

@@ -1,1 +1,0 @@
-"""Region features: backbones, warping and pooling."""

@@ -1,1 +1,0 @@
-"""The networks of Fast R-CNN and Faster R-CNN."""

@@ -22,7 +22,7 @@ from classic_rcnn.ops.warping import fill_colours, place, warp
 from classic_rcnn.recipe.settings import Warp
 
 # Crops of 227 pixels in a batch. On a CPU, 16 keep each layer's maps within the processor's cache.
-_BATCH = {"cpu": 16, "cuda": 512}
+BATCH = {"cpu": 16, "cuda": 512}
 
 
 def pool5_shape(convnet: ConvNet, size: int) -> tuple[int, ...]:
@@ -40,7 +40,7 @@ class WarpedFeatures(RegionFeatures):
         super().__init__()
         self.network, self.dense, self.settings = network, network.dense, settings
         self.pool5_shape, self.pool5_width = shape, int(np.prod(shape))
-        self.batch = {name: BatchSize(max(n * 227**2 // settings.size**2, 1)) for name, n in _BATCH.items()}
+        self.batch = {name: BatchSize(max(n * 227**2 // settings.size**2, 1)) for name, n in BATCH.items()}
 
     def pool5(self, images: Images, maps: Maps, boxes: Sequence[Tensor]) -> Tensor:
         if not any(map(len, boxes)):

@@ -1,6 +1,7 @@
 """``torch.compile`` for the few functions that a card spends its time in, once a job is long enough to repay it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,10 +15,15 @@ LONG_JOB = 4000
 _expected = 0
 
 
-def expect_batches(count: int) -> None:
-    """Say how many batches a job is about to take, so that a long one is compiled from its start."""
+@contextmanager
+def job_of(batches: int) -> Iterator[None]:
+    """Say how many batches the block will take, so that a long job is compiled from its start."""
     global _expected
-    _expected = count
+    before, _expected = _expected, batches
+    try:
+        yield
+    finally:
+        _expected = before
 
 
 class CompiledWhenLong:

@@ -13,7 +13,7 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.model.heads import Linear
 from classic_rcnn.model.network import digest_of_arrays
 from classic_rcnn.model.rcnn import RCNN
-from classic_rcnn.ops.compiling import expect_batches
+from classic_rcnn.ops.compiling import job_of
 from classic_rcnn.ops.precision import training_precision
 from classic_rcnn.ops.seeding import seeded
 from classic_rcnn.progress import say, track
@@ -78,13 +78,13 @@ def descend(task: Task, new_layers: list[str], training: Training) -> Arrays:
         say(f"Fine-tuning goes on from iteration {sgd.iteration:,}.")
 
     iterations = range(sgd.iteration, resolved(recipe.finetune.iterations))
-    expect_batches(len(iterations))
     due = time.monotonic() + CHECKPOINT_EVERY
-    for batch in track(task.batches(iterations), len(iterations), "finetuning"):
-        sgd.step(task.loss, *batch)
-        if (now := time.monotonic()) > due and _is_finite(task):
-            training.write_checkpoint(sgd.checkpoint() | {"seconds": np.array(earlier + now - started)})
-            due = time.monotonic() + max(CHECKPOINT_EVERY, 50 * (time.monotonic() - now))
+    with job_of(len(iterations)):
+        for batch in track(task.batches(iterations), len(iterations), "finetuning"):
+            sgd.step(task.loss, *batch)
+            if (now := time.monotonic()) > due and _is_finite(task):
+                training.write_checkpoint(sgd.checkpoint() | {"seconds": np.array(earlier + now - started)})
+                due = time.monotonic() + max(CHECKPOINT_EVERY, 50 * (time.monotonic() - now))
     losses = np.array(sgd.losses)
     if not _is_finite(task):
         raise RcnnError("fine-tuning left weights that are not finite; lower finetune.rate")

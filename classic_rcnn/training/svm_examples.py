@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from classic_rcnn.ops.compiling import expect_batches
+from classic_rcnn.model.warped_features import BATCH
+from classic_rcnn.ops.compiling import job_of
 from classic_rcnn.progress import track
+from classic_rcnn.proposals.for_recipe import typical_count
 from classic_rcnn.training.matching import svm_negatives, svm_positives
 from classic_rcnn.training.state import Choice, Examples, Training
 
@@ -43,8 +45,8 @@ def random_negatives(training: Training) -> Iterator[Examples]:
 def negatives(training: Training) -> Iterator[Examples]:
     """All of them. The images come in a random order, in case the data set is sorted by class or by scene."""
     order = np.random.default_rng([training.recipe.seed, 2]).permutation(len(training.views)).tolist()
-    expect_batches(len(order) * math.ceil(len(training.proposals(0)) / 512))
-    return training.examples(_negatives(training), track(order, len(order), "mining"))
+    with job_of(len(order) * typical_count(training.recipe) // BATCH["cuda"]):
+        yield from training.examples(_negatives(training), track(order, len(order), "mining"))
 
 
 def _negatives(training: Training, most: int | None = None) -> Choice:

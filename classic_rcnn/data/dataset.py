@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 
 from classic_rcnn.boxes import area, as_boxes, clip, sizes
 from classic_rcnn.data import names
-from classic_rcnn.data.images import ImageSource, load_image, pixel_digest, read_header
+from classic_rcnn.data.images import DepthRule, ImageSource, load_image, pixel_digest, read_header, upright_pixels
 from classic_rcnn.data.limits import MAX_CLASSES
+from classic_rcnn.data.pixels import is_16_bit
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import digest_of
 
@@ -34,11 +35,11 @@ class Sample:
     areas: np.ndarray  #: float64 (N,), for COCO's size bands: the file's own figure, else the box's
     pixels: np.ndarray | None = None
 
-    def image(self) -> np.ndarray:
-        """The image, RGB uint8 ``(height, width, 3)``."""
+    def image(self, depth: DepthRule = "contrast") -> np.ndarray:
+        """The image, RGB uint8 ``(height, width, 3)``. ``depth`` says how 16 bits become 8."""
         source = self.path or self.pixels
         assert source is not None
-        return load_image(source)
+        return load_image(source, depth)
 
     @property
     def has_objects(self) -> bool:
@@ -133,7 +134,7 @@ def _checked_classes(classes: Sequence[str]) -> list[str]:
         raise RcnnError(f"classes must be a list of names; got {classes!r}")
     if len(names.positions(classes)) < len(classes):
         raise RcnnError(f"classes must differ in more than letter case; got {list(classes)}")
-    return [name.strip() for name in classes]
+    return [names.tidy(name) for name in classes]
 
 
 def _infer_classes(rows: list[list[Any]]) -> list[str]:
@@ -158,7 +159,9 @@ def _sample_from_arrays(index: int, image: ImageSource, boxes: np.ndarray, label
         path, pixels = Path(image), None
         width, height = read_header(Path(image)).upright_size
     else:
-        path, pixels = None, load_image(image)
+        original = upright_pixels(image)
+        converted = load_image(original)
+        path, pixels = None, original.copy() if is_16_bit(original) else converted  # the model picks the depth rule
         height, width = pixels.shape[:2]
     if len(boxes) != len(labels):
         raise RcnnError(f"{len(boxes)} boxes, but {len(labels)} labels")

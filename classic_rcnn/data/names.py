@@ -12,6 +12,7 @@ ALL = "all"  #: the one split of data that defines none
 OTHER = "other"  #: images whose labels name no split, beside others that do
 UNLISTED = "unlisted"  #: labelled images that their data set's split lists leave out
 
+_ODD_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ", "\u200b\u2060\ufeff")
 _SPLIT = re.compile(
     r"(?:(?P<trainval>train[-_ ]?val)|(?P<train>train(?:ing)?)"
     r"|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
@@ -21,8 +22,18 @@ _SPLIT = re.compile(
 _SPLIT_WORD = re.compile(rf"(?<![a-z]){_SPLIT.pattern}(?![a-z])", re.IGNORECASE)
 
 
+def tidy(name: str) -> str:
+    """A class name as it is kept: trimmed, with plain spaces for no-break ones, and none of no width."""
+    return name.translate(_ODD_SPACES).strip()
+
+
 def fold(name: str) -> str:
-    """The form in which names are compared: trimmed, in one letter case and one Unicode spelling."""
+    """The form in which class names are compared: tidied, in one letter case and one Unicode spelling."""
+    return fold_file_name(tidy(name))
+
+
+def fold_file_name(name: str) -> str:
+    """The form in which file names are compared."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
@@ -33,7 +44,7 @@ def path_parts(written: str) -> list[str]:
 
 def image_stem(written: str) -> str:
     """The folded name in a path, without an image's suffix."""
-    name = fold(written.replace("\\", "/").rpartition("/")[2])
+    name = fold_file_name(written.replace("\\", "/").rpartition("/")[2])
     stem, dot, suffix = name.rpartition(".")
     return stem if dot + suffix in IMAGE_SUFFIXES else name
 

@@ -11,20 +11,34 @@ from classic_rcnn.data import names
 from classic_rcnn.data.cleaning import clean
 from classic_rcnn.data.collection import Collection, with_unique_ids
 from classic_rcnn.data.dataset import Dataset, Sample
-from classic_rcnn.data.folder import Folder, Match
+from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.images import Header, read_header
 from classic_rcnn.data.limits import MAX_CLASSES, MAX_SPLITS
 from classic_rcnn.data.names import image_stem, path_parts
-from classic_rcnn.data.records import Annotations, Record
+from classic_rcnn.data.records import Annotations, Record, listed
 from classic_rcnn.errors import RcnnError
 
+_UNREAD_IMAGES = (
+    ".gif",
+    ".jp2",
+    ".jxl",
+    ".dcm",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".exr",
+    ".psd",
+    ".svg",
+    ".pdf",
+)
 _NUMBER = re.compile(r"[0-9][0-9_]{0,14}")
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # what XML cannot hold
 
 
 def assemble(format: str, found: Annotations, folder: Folder, need_images: bool) -> Collection:
-    """Find the images, merge the class names, clean the boxes, and sort the samples into splits."""
-    _resolve_images(found, folder)
+    """Merge the class names, clean the boxes, and sort the samples into splits."""
     name_of = _image_names(found.records, folder)
     numbers = _image_numbers({name for record, name in name_of.items() if record.id is None})
     classes, label_of = _merge_classes(found)
@@ -49,29 +63,6 @@ def assemble(format: str, found: Annotations, folder: Folder, need_images: bool)
         own = with_unique_ids([samples[record] for record in members])
         datasets[split] = Dataset(classes, own, names.category_ids(classes, known))
     return Collection(format, classes, datasets, found.problems(), found.notes)
-
-
-def _resolve_images(found: Annotations, folder: Folder) -> None:
-    """Set each record's ``path``. An image belongs to the labels that fit it best."""
-    matches: dict[Record, Match] = {}
-    best: dict[tuple[Path, bool], tuple[int, ...]] = {}
-    for record in found.records:
-        if record.path:
-            continue
-        match = folder.locate(record)
-        if len(match.paths) > 1:
-            raise RcnnError(
-                f"{record.source}: {record.image!r} could be {match.paths[0]} or {match.paths[1]}; "
-                "name the right folder with --images, or remove one of them"
-            )
-        if match.paths:
-            matches[record] = match
-            # A file that lists every image does not compete with the files of the splits.
-            key = match.paths[0], bool(record.splits)
-            best[key] = max(best.get(key, ()), match.rank)
-    for record, ([path], rank) in matches.items():
-        if rank == best[path, bool(record.splits)]:
-            record.path = path
 
 
 def _image_names(records: list[Record], folder: Folder) -> dict[Record, str]:
@@ -112,7 +103,7 @@ def _merge_classes(found: Annotations) -> tuple[list[str], dict[str, int]]:
     spellings: dict[str, list[str]] = defaultdict(list)
     for label in [*found.classes, *sorted((label for label in used if label is not None), key=names.fold)]:
         source = found.classes.get(label) or used[label]
-        if not label.strip():
+        if not names.tidy(label):
             raise RcnnError(f"{source}: a class has no name")
         if _NOT_TEXT.search(label.strip()):
             raise RcnnError(f"{source}: the class {label[:40]!r} holds a control character")
@@ -120,21 +111,27 @@ def _merge_classes(found: Annotations) -> tuple[list[str], dict[str, int]]:
         if len(spellings) > MAX_CLASSES:
             raise RcnnError(f"{source}: past the limit of {MAX_CLASSES:,} classes")
     for labels in spellings.values():
-        distinct = dict.fromkeys(unicodedata.normalize("NFC", label.strip()) for label in labels)
+        distinct = dict.fromkeys(unicodedata.normalize("NFC", names.tidy(label)) for label in labels)
         if len(distinct) > 1:
             found.fault("class names that differ only in case, read as one class", " = ".join(distinct))
-    classes = [labels[0].strip() for labels in spellings.values()]
+    classes = [names.tidy(labels[0]) for labels in spellings.values()]
     return classes, {label: index for index, labels in enumerate(spellings.values()) for label in labels}
 
 
 def _usable(found: Annotations, folder: Folder, need_images: bool) -> list[Record]:
     """The records to keep. Labels with no image, and images with no labels, are counted."""
-    usable = []
+    usable, to_convert = [], []
+    unread = {names.fold_file_name(path.stem): path for path in folder.with_suffix(*_UNREAD_IMAGES)}
     for record in found.records:
         if record.path or not (need_images or (record.relative and min(record.size) < 1)):
             usable.append(record)
+        elif image := unread.get(names.fold_file_name(Path(record.image).stem)) or unread.get(image_stem(record.image)):
+            to_convert.append(folder.name_of(image))
+            found.fault("labelled images of a kind that is not read, left out; save them as PNG", to_convert[-1])
         else:
             found.fault("labels with no image, left out", _place(folder.name_of(record.source), record))
+    if to_convert and not usable:
+        raise RcnnError(f"{folder.root}: images of this kind are not read; save them as PNG: {listed(to_convert)}")
     if not usable:
         first = found.records[0]
         raise RcnnError(
@@ -164,6 +161,9 @@ def _group(records: list[Record], name_of: dict[Record, str], found: Annotations
             if first is not record and first.objects != record.objects:
                 where = f"{name} in {first.source.name} and {record.source.name}"
                 found.fault("images labelled twice and differently, first labels kept", where)
+    if "trainval" in splits:  # training takes it, so it must hold what another folder adds to train or val
+        for name, record in [*splits.get("train", {}).items(), *splits.get("val", {}).items()]:
+            splits["trainval"].setdefault(name, record)
     order = [split for split in names.STANDARD if split in splits] + sorted(splits.keys() - names.STANDARD)
     return {split: list(splits[split].values()) for split in order}
 

@@ -12,7 +12,7 @@ import numpy as np
 from classic_rcnn.boxes import area, sizes
 from classic_rcnn.data.images import TURNS, Header
 from classic_rcnn.data.limits import MAX_BOXES_PER_IMAGE
-from classic_rcnn.data.records import Annotations, Record
+from classic_rcnn.data.records import Annotations, Record, too_many_boxes
 from classic_rcnn.errors import RcnnError
 
 _ROUNDING = 0.05  # pixels by which a box may pass the edge unremarked
@@ -51,7 +51,7 @@ def clean(
     copies = np.where(labels == _ANY_CLASS, class_count, 1)
     counts = np.bincount(owner, copies, len(records))
     if counts.max() > MAX_BOXES_PER_IMAGE:
-        raise RcnnError(f"{places[int(counts.argmax())]}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image")
+        raise too_many_boxes(places[int(counts.argmax())])
 
     def report(kind: str, rows: np.ndarray) -> None:
         for index in owner[rows]:
@@ -67,9 +67,12 @@ def clean(
     swapped = (boxes != written).any(axis=1)
     flat = (sizes(boxes) == 0).any(axis=1)
 
-    frames = [_frame(*row, log) for row in zip(records, headers, places, strict=True)]
+    scales = _shrinkage(records, headers)
+    frames = [_frame(*row, log) for row in zip(records, headers, places, scales, strict=True)]
     limits = np.tile(np.array([frame.stored_size for frame in frames], np.float64), 2)[owner]
     boxes[np.array([record.inclusive for record in records])[owner], :2] -= 1
+    if any(scale != 1 for scale in scales):
+        boxes *= np.array(scales)[owner, None]
     relative = np.array([record.relative for record in records])[owner]
     boxes[relative] *= limits[relative]
     inside = np.clip(boxes, 0, limits)
@@ -83,7 +86,7 @@ def clean(
 
     crowd = np.array([item.crowd for item in objects], bool) | (labels == _ANY_CLASS)
     difficult = np.array([item.difficult for item in objects], bool) | crowd
-    areas = np.array([item.area or 0 for item in objects], np.float64)
+    areas = np.array([item.area or 0 for item in objects], np.float64) * np.square(scales)[owner]
     areas = np.where(np.isfinite(areas) & (areas > 0), areas, area(inside))
 
     rows = np.repeat(np.arange(len(objects)), keep * copies)
@@ -97,12 +100,32 @@ def clean(
     ]
 
 
-def _frame(record: Record, header: Header | None, place: str, log: Annotations) -> Header:
+def _shrinkage(records: Sequence[Record], headers: Sequence[Header | None]) -> list[float]:
+    """For each record, the factor by which its image was shrunk after labelling, or 1.
+
+    A stated size may be merely stale. So boxes are scaled only where, among the images that shrank alike, some
+    lie well outside the image but inside the stated size.
+    """
+    scales, proven = [1.0] * len(records), set()
+    for index, (record, header) in enumerate(zip(records, headers, strict=True)):
+        if header and not record.relative and record.size[0] > header.upright_size[0]:
+            width, height = header.upright_size
+            if abs(record.size[1] * width / record.size[0] - height) <= 1:
+                scales[index] = width / record.size[0]
+                right, bottom = _extent(record)
+                if 1.05 < max(right / width, bottom / height) <= 1.01 / scales[index]:
+                    proven.add(round(scales[index], 2))
+    return [scale if proven and round(scale, 2) in proven else 1 for scale in scales]
+
+
+def _frame(record: Record, header: Header | None, place: str, scale: float, log: Annotations) -> Header:
     """The size of the picture that the boxes were drawn on, and the turn that makes it upright."""
     stated = (round(record.size[0]), round(record.size[1])) if min(record.size) >= 1 else None
     if header is None:
         return Header(stated or _extent(record), 1)
-    if stated and stated != header.upright_size:
+    if scale != 1:
+        log.fault("images that were shrunk after labelling, boxes scaled with them", place)
+    elif stated and stated != header.upright_size:
         if stated == header.stored_size:
             log.fault("images labelled before their EXIF rotation, boxes turned with them", place)
             return header

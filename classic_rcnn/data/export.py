@@ -15,7 +15,7 @@ from PIL import Image
 from classic_rcnn.boxes import centres, sizes
 from classic_rcnn.data import names
 from classic_rcnn.data.dataset import Dataset, Sample
-from classic_rcnn.data.images import is_image
+from classic_rcnn.data.images import is_image, needs_converting
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import atomic_path, write_file
 
@@ -59,13 +59,14 @@ def _file_names(dataset: Dataset) -> list[Path]:
         stem = next(stem for stem in stems if names.image_stem(stem) not in taken)
         taken.add(names.image_stem(stem))
         original = sample.path or name
-        files.append(Path(stem + (original.suffix if is_image(original) else ".png")))
+        suffix = ".jpg" if sample.path and needs_converting(sample.path) else original.suffix
+        files.append(Path(stem + (suffix if is_image(original) else ".png")))
     return files
 
 
 def _write_image(sample: Sample, path: Path) -> None:
     with atomic_path(path) as partial:
-        if sample.path and is_image(sample.path):
+        if sample.path and is_image(sample.path) and not needs_converting(sample.path):
             shutil.copyfile(sample.path, partial)
         else:
             Image.fromarray(sample.image()).save(partial, quality=95)
@@ -124,6 +125,9 @@ def _write_voc(dataset: Dataset, files: list[Path], folder: Path) -> None:
         ElementTree.indent(root)
         write_file(folder / "Annotations" / file.with_suffix(".xml"), ElementTree.tostring(root, "unicode"))
     write_file(folder / "ImageSets" / "Main" / "default.txt", "".join(f"{file.stem}\n" for file in files))
+    # Without this list, CVAT's importer expects VOC's own twenty classes. Its syntax cannot hold every name.
+    if not any(":" in name or name.startswith("#") for name in dataset.classes):
+        write_file(folder / "labelmap.txt", "".join(f"{name}:::\n" for name in dataset.classes))
 
 
 def _write_yolo(dataset: Dataset, files: list[Path], folder: Path) -> None:
@@ -134,14 +138,16 @@ def _write_yolo(dataset: Dataset, files: list[Path], folder: Path) -> None:
             f"{label} {' '.join(f'{value:.8f}' for value in row)}\n"
             for label, row in zip(sample.labels[~sample.crowd], rows, strict=True)
         ]
-        write_file(folder / "labels" / file.with_suffix(".txt"), "".join(lines))
-    write_file(folder / "labels" / "classes.txt", "".join(f"{name}\n" for name in dataset.classes))
-    config = {"train": "images", "val": "images", "names": dict(enumerate(dataset.classes))}
+        write_file(folder / "labels" / "default" / file.with_suffix(".txt"), "".join(lines))
+    for home in (folder, folder / "labels" / "default"):  # LabelImg wants the list beside the labels
+        write_file(home / "classes.txt", "".join(f"{name}\n" for name in dataset.classes))
+    # CVAT drops two folders from each image's path, and would import every box twice if `val` repeated `train`.
+    config = {"train": "images/default", "names": dict(enumerate(dataset.classes))}
     write_file(folder / "data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
 
 
 _WRITERS: dict[str, tuple[str, Callable[[Dataset, list[Path], Path], None]]] = {
     "coco": ("images", _write_coco),
     "voc": ("JPEGImages", _write_voc),
-    "yolo": ("images", _write_yolo),
+    "yolo": ("images/default", _write_yolo),
 }

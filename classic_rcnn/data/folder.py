@@ -1,31 +1,21 @@
-"""The files of a data set, and which image a label means."""
+"""The files of a data set."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from itertools import takewhile
-from operator import eq
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from classic_rcnn.data import names
-from classic_rcnn.data.images import find_files, find_images, is_image
-from classic_rcnn.data.names import image_stem, path_parts
-from classic_rcnn.data.records import Record
+from classic_rcnn.data.images import find_images, is_image
+from classic_rcnn.data.listing import Listing, find_files, list_folder
+from classic_rcnn.data.names import bare_stem
 from classic_rcnn.errors import RcnnError
 
-_IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|pictures", re.IGNORECASE)
+IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|pictures", re.IGNORECASE)
 _MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}
 _FEW = 8
-
-
-class Match(NamedTuple):
-    """The images that fit a label best, and how well: a greater rank is a better fit."""
-
-    paths: list[Path]
-    rank: tuple[int, ...] = ()
 
 
 class Folder:
@@ -39,12 +29,21 @@ class Folder:
         self.file = path if path.is_file() else None  #: the annotation file, if the user named one
         self.root = path.parent if self.file else path
         self.image_root = Path(os.path.abspath(images)) if images else None  # noqa: PTH100
+        self.label_folders: set[tuple[str, ...]] = set()  #: those with a label file in or under them
         self._by_folder: dict[str, dict[str, list[Path]]] = {}
+
+    @cached_property
+    def listing(self) -> Listing:
+        """The files, and the exports that were passed by. A folder that holds only ``detect``'s output means those."""
+        listing = list_folder(self.root)
+        if not listing.files and all(export.parent == self.root for export in listing.exports):
+            return Listing([path for export in listing.exports for path in find_files(export)], [])
+        return listing
 
     @cached_property
     def files(self) -> list[Path]:
         """Every file, except VOC's masks and the contents of run folders."""
-        files = find_files(self.root)
+        files = self.listing.files
         runs = {p.parent for p in files if p.name == "splits.json" and p.with_name("recipe.toml").exists()}
         skipped = tuple(f"{run}{os.sep}" for run in runs - {self.root})
         return [p for p in files if p.parts[-2] not in _MASK_FOLDERS and not str(p).startswith(skipped)]
@@ -59,7 +58,7 @@ class Folder:
             return images
         # The labels have a folder of their own, as in annotations/instances_val2017.json beside val2017/.
         beside = [path for path in sorted(self.root.parent.glob("*")) if path != self.root and path.is_dir()]
-        likely = [p for p in beside if _IMAGE_FOLDER.fullmatch(p.name) or names.split_alias(p.name) in names.STANDARD]
+        likely = [p for p in beside if IMAGE_FOLDER.fullmatch(p.name) or names.split_alias(p.name) in names.STANDARD]
         return [image for path in likely for image in find_images(path)]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
@@ -68,7 +67,7 @@ class Folder:
 
     def has_image(self, name: str) -> bool:
         """Whether some image has this name, apart from its folder and suffix."""
-        return image_stem(name) in self._by_stem
+        return bare_stem(name) in self._by_stem
 
     def name_of(self, path: Path) -> str:
         """A short name for a file: its path from the image folder or the data set's."""
@@ -85,18 +84,37 @@ class Folder:
         split = names.split_in([*folders, path.stem] if by_name else folders)
         return [split] if split else []
 
-    def locate(self, record: Record) -> Match:
-        """Find a record's image. Paths in label files go stale, so only the stem has to agree."""
-        for preference, written in ((1, record.image), (0, record.fallback)):
-            parts = path_parts(written)
-            if not parts:
-                continue
-            ranks = {path: _rank(path, parts, record) for path in self._candidates(parts, record)}
-            if ranks:
-                best = max(ranks.values())
-                paths = [path for path, rank in ranks.items() if rank == best]
-                return Match(_likeliest(paths, record), (preference, *best))
-        return Match([])
+    def note_labels(self, files: Iterable[Path]) -> None:
+        """Remember where label files lie, since a folder with labels of its own is a data set of its own."""
+        for parts in {path.parts[:-1] for path in files}:
+            self.label_folders.update(parts[:end] for end in range(1, len(parts) + 1))
+
+    def images_named(self, name: str, near: Iterable[Sequence[str]]) -> list[Path]:
+        """The images with this stem. Of many, only those under the rarest folder that a path in ``near`` mentions."""
+        stem = bare_stem(name)
+        paths = self._by_stem.get(stem, [])
+        if len(paths) <= _FEW:
+            return paths
+        # Every video has a frame 0001, and ranking them all for each label would take quadratic time.
+        if stem not in self._by_folder:
+            self._by_folder[stem] = defaultdict(list)
+            for path in paths:
+                for part in set(path.parts[:-1]):
+                    self._by_folder[stem][part].append(path)
+        for mentioned in near:
+            groups = [self._by_folder[stem][part] for part in mentioned if part in self._by_folder[stem]]
+            if groups:
+                return min(groups, key=len)
+        return paths
+
+    @cached_property
+    def image_folders(self) -> dict[str, dict[tuple[str, ...], set[str]]]:
+        """By a folder's name, each folder of images that has it, with the stems of those images."""
+        index: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(lambda: defaultdict(set))
+        for stem, paths in self._by_stem.items():
+            for path in paths:
+                index[path.parts[-2]][path.parts[:-1]].add(stem)
+        return index
 
     @cached_property
     def _suffixes(self) -> list[str]:
@@ -106,51 +124,5 @@ class Folder:
     def _by_stem(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self.images:
-            index[image_stem(path.name)].append(path)
+            index[bare_stem(path.name)].append(path)
         return index
-
-    def _candidates(self, parts: list[str], record: Record) -> list[Path]:
-        stem = image_stem(parts[-1])
-        paths = self._by_stem.get(stem, [])
-        if not paths:  # the file may name an image outside the folders that were listed
-            direct = os.path.normpath(os.path.join(record.source, "..", record.image.replace("\\", "/")))  # noqa: PTH118
-            return [Path(direct)] if os.path.isfile(direct) and is_image(Path(direct)) else []  # noqa: PTH113
-        if len(paths) <= _FEW:
-            return paths
-        # Every video has a frame 0001: look only under the rarest folder that the label mentions.
-        if stem not in self._by_folder:
-            self._by_folder[stem] = defaultdict(list)
-            for path in paths:
-                for name in set(path.parts[:-1]):
-                    self._by_folder[stem][name].append(path)
-        for mentioned in (parts[:-1], record.source.parts[:-1]):
-            groups = [self._by_folder[stem][name] for name in mentioned if name in self._by_folder[stem]]
-            if groups:
-                return min(groups, key=len)
-        return paths
-
-
-def _rank(image: Path, written: list[str], record: Record) -> tuple[int, ...]:
-    return *_folder_rank(image.parts[:-1], tuple(written[:-1]), record.source.parts[:-1]), image.name == written[-1]
-
-
-@lru_cache(maxsize=256)  # most images share their folders
-def _folder_rank(folders: tuple[str, ...], written: tuple[str, ...], label_folders: tuple[str, ...]) -> tuple[int, ...]:
-    return (
-        _agreeing(folders[::-1], written[::-1]),  # the written folders agree
-        _agreeing(folders, label_folders),  # it lies near the label file
-        len(set(folders) & set(label_folders)),  # images/a/ mirrors labels/a/
-    )
-
-
-def _agreeing(a: Sequence[str], b: Sequence[str]) -> int:
-    """How many names two paths share from their start."""
-    return sum(takewhile(bool, map(eq, a, b)))
-
-
-def _likeliest(paths: list[Path], record: Record) -> list[Path]:
-    """Among equally good fits, prefer the record's own split, then a folder of images to one of masks."""
-    if len(paths) > 1:
-        paths = [path for path in paths if names.split_in(path.parts[:-1]) in record.splits] or paths
-        paths = [path for path in paths if _IMAGE_FOLDER.fullmatch(path.parent.name)] or paths
-    return paths

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from urllib.parse import unquote
 
 from classic_rcnn.data.images import IMAGE_SUFFIXES
 
@@ -13,6 +14,7 @@ OTHER = "other"  #: images whose labels name no split, beside others that do
 UNLISTED = "unlisted"  #: labelled images that their data set's split lists leave out
 
 _ODD_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ", "\u200b\u2060\ufeff")
+_UPLOAD_PREFIX = re.compile(r"(^|[/\\])[0-9a-f]{8}(?:-|__)(?=[^/\\]+$)")
 _SPLIT = re.compile(
     r"(?:(?P<trainval>train[-_ ]?val)|(?P<train>train(?:ing)?)"
     r"|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
@@ -47,6 +49,18 @@ def image_stem(written: str) -> str:
     name = fold_file_name(written.replace("\\", "/").rpartition("/")[2])
     stem, dot, suffix = name.rpartition(".")
     return stem if dot + suffix in IMAGE_SUFFIXES else name
+
+
+def bare_stem(written: str) -> str:
+    """The same without a second suffix either, so that ``a.png.jpg`` is found from its label file ``a.png.txt``."""
+    stem = image_stem(written)
+    return image_stem(stem) if "." in stem else stem
+
+
+def earlier_names(written: str) -> tuple[str, str]:
+    """What a file may have been called before Label Studio made its name a URL, and before it added a hash."""
+    plain = unquote(written.rpartition("?d=")[2].partition("?")[0])
+    return plain, _UPLOAD_PREFIX.sub(r"\1", plain)
 
 
 def split_alias(name: str) -> str:

@@ -1,5 +1,6 @@
 """What a format's reader yields: labels as the files give them, before any cleaning."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from classic_rcnn.data.limits import MAX_BOXES_PER_IMAGE
 from classic_rcnn.data.names import image_stem, path_parts
+from classic_rcnn.errors import RcnnError
 
 Corners = tuple[float, float, float, float]
 
@@ -36,12 +39,15 @@ class Record:
     id: int | str | None = None
     path: Path | None = None  #: the image file, once it is known
     fallback: str = ""  #: a second name to look for, when no image has the first
+    hint: tuple[str, ...] = ()  #: the image's folders, as a file that is named after the image has them
+    implied: bool = False  #: no file labels the image, which makes it background in YOLO
     relative: bool = False  #: coordinates run from 0 to 1
     inclusive: bool = False  #: coordinates are 1-based and include the last pixel, as in VOC
 
     def name_image(self, written: str) -> None:
         """Take the image name that a label file holds. It may be stale, so the file's own comes first."""
-        name = "".join(path_parts(written)[-1:])
+        *folders, name = path_parts(written) or [""]
+        self.hint = tuple(folders)
         if image_stem(name) == image_stem(self.image):
             self.image = name
         else:
@@ -57,11 +63,21 @@ class Annotations:
     category_ids: dict[Path, list[tuple[str, int]]] = field(default_factory=dict)  #: for each source with ids
     notes: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)  #: a message for each image that would not open
+    paired: bool = False  #: whether the records' images have been looked for
     _faults: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def fault(self, kind: str, where: object) -> None:
         """Count one fault of a kind, such as "boxes of no area, dropped"."""
         self._faults[kind].append(str(where))
+
+    def absorb(self, other: "Annotations", records: list[Record]) -> None:
+        """Take on some of another reader's records, with all that it declared and noticed."""
+        self.records += records
+        self.classes |= other.classes
+        self.category_ids |= other.category_ids
+        self.notes += other.notes
+        for kind, places in other._faults.items():
+            self._faults[kind] += places
 
     def problems(self) -> list[str]:
         """One line for each kind of fault, with its count and the first places."""
@@ -76,6 +92,10 @@ def listed(places: Sequence[str]) -> str:
     return ", ".join(unique[:_FILES_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def too_many_boxes(where: object) -> RcnnError:
+    return RcnnError(f"{where}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image")
+
+
 def enclosing(xs: Sequence[float], ys: Sequence[float]) -> Corners:
     """The box around some points."""
     return min(xs), min(ys), max(xs), max(ys)
@@ -84,3 +104,20 @@ def enclosing(xs: Sequence[float], ys: Sequence[float]) -> Corners:
 def around(x: float, y: float, width: float, height: float) -> Corners:
     """The box of this size with its centre at ``x, y``."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def turned(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
+    """The box around one that is turned clockwise about a point, by default its centre."""
+    if not degrees:
+        return corners
+    x1, y1, x2, y2 = corners
+    x0, y0 = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - x0, y - y0) for x in (x1, x2) for y in (y1, y2)]
+    return enclosing([x0 + x * cos - y * sin for x, y in offsets], [y0 + x * sin + y * cos for x, y in offsets])
+
+
+def turned_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> Corners:
+    """The box around an ellipse that is turned about its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return around(x, y, 2 * math.hypot(radius_x * cos, radius_y * sin), 2 * math.hypot(radius_x * sin, radius_y * cos))

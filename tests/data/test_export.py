@@ -1,7 +1,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pillow_heif
 import pytest
+import yaml
+from PIL import Image
 from pycocotools.coco import COCO
 
 from classic_rcnn.data.dataset import Dataset
@@ -116,3 +119,26 @@ def test_a_folder_with_files_is_left_alone(files):
     with pytest.raises(RcnnError, match="already holds files"):
         export_labels(random_dataset(0), "voc", files.root / "out")
     assert [path for path in files.root.rglob("*") if path.is_file()] == [mine]
+
+
+def test_yolo_is_laid_out_as_cvat_and_labelimg_expect(tmp_path):
+    data = random_dataset(0)
+    config = yaml.safe_load((export_labels(data, "yolo", tmp_path) / "data.yaml").read_text(encoding="utf-8"))
+    assert config == {"train": "images/default", "names": dict(enumerate(data.classes))}
+    assert len(list(tmp_path.glob("images/default/*.png"))) == len(list(tmp_path.glob("labels/default/image*"))) == 4
+    for name in ("classes.txt", "labels/default/classes.txt"):
+        assert (tmp_path / name).read_text(encoding="utf-8").splitlines() == data.classes
+
+
+def test_voc_declares_its_classes_for_cvat(tmp_path):
+    export_labels(random_dataset(0, classes=("cat", "big dog")), "voc", tmp_path)
+    assert (tmp_path / "labelmap.txt").read_text() == "cat:::\nbig dog:::\n"
+
+
+@pytest.mark.parametrize("name", ["a.heic", "a.jpg"])
+def test_heic_photos_become_jpeg_for_labelling_tools(files, name):
+    pillow_heif.from_pillow(Image.new("RGB", (64, 32), "red")).save(files.path(name))
+    data = Dataset.from_arrays([files.path(name)], [[[5, 5, 30, 25]]], [["cat"]])
+    [sample] = load_dataset(export_labels(data, "coco", files.root / "out"))
+    with Image.open(sample.path) as image:
+        assert (sample.path.suffix, image.format, image.size) == (".jpg", "JPEG", (64, 32))

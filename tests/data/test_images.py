@@ -210,3 +210,13 @@ def test_bytes_and_open_files_are_read(files):
         load_image(text)
     with pytest.raises(RcnnError, match="not an image"):
         load_image(b"")
+
+
+def test_a_tensor_has_its_channels_first():
+    import torch
+
+    pixels = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
+    np.testing.assert_array_equal(load_image(torch.from_numpy(pixels).permute(2, 0, 1)), pixels)
+    for tensor in (torch.zeros(3, 8, 8), torch.zeros(8, 8, 3, dtype=torch.uint8)):
+        with pytest.raises(RcnnError, match=r"uint8, of shape \(3, H, W\)"):
+            load_image(tensor)

@@ -2,13 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
-from classic_rcnn.data.records import Annotations, Corners, RawObject, Record, enclosing
+from classic_rcnn.data.records import Annotations, Corners, RawObject, Record, enclosing, turned
 from classic_rcnn.errors import RcnnError
 
 SUFFIXES = (".json",)
@@ -31,6 +32,7 @@ class _Annotation(Struct, gc=False):
     area: float | None = None
     iscrowd: bool | float | None = None
     difficult: bool | float | None = None
+    attributes: Any = None  # CVAT keeps the angle of a turned box here
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # parsed only where there is no bbox
 
 
@@ -47,7 +49,10 @@ class _File(Struct):
 
 
 def recognises(path: Path) -> bool:
-    return parsing.begins_with(path, rb'"(images|annotations|categories)"\s*:\s*\[\s*\{')
+    """Other tools' files have categories too, so those count only where they may fill the start of a long file."""
+    is_long = path.is_file() and path.stat().st_size > parsing.HEAD_BYTES
+    keys = rb'"images"\s*:\s*\[\s*\{|"image_id"\s*:' + (rb'|"categories"\s*:\s*\[\s*\{' if is_long else b"")
+    return parsing.begins_with(path, keys) and parsing.begins_with(path, parsing.START + rb"\{")
 
 
 def find(folder: Folder) -> list[Path]:
@@ -60,7 +65,8 @@ def find(folder: Folder) -> list[Path]:
 def read(files: list[Path], folder: Folder) -> Annotations:
     found = Annotations()
     for path in files:
-        content = parsing.read_json(path, _File, "COCO")
+        content = parsing.read_json(path, _File, "COCO", box=rb'"image_id"\s*:\s*("[^"]*"|[\d.]+(?=[\s,}]))')
+        content.annotations = [item for item in content.annotations if not _marks_background(item)]
         if content.annotations and all(item.category_id is None for item in content.annotations):
             if len(files) == 1:
                 raise RcnnError(f"{path}: its annotations have no category_id; give the instances file")
@@ -71,6 +77,11 @@ def read(files: list[Path], folder: Folder) -> Annotations:
         found.category_ids[path] = [(str(category.name), category.id) for category in categories]
         found.records += _records(content, path, folder, found)
     return found
+
+
+def _marks_background(item: _Annotation) -> bool:
+    """Some converters give an image with no objects one annotation, with an empty bbox and no outline."""
+    return item.bbox == () and not bytes(item.segmentation).strip(b"[] \t\r\n").removeprefix(b"null")
 
 
 def _real_categories(content: _File) -> list[_Category]:
@@ -116,6 +127,9 @@ def _records(content: _File, path: Path, folder: Folder, found: Annotations) -> 
 def _corners(item: _Annotation, owner: Record) -> Corners:
     if item.bbox and len(item.bbox) == 4:
         x, y, width, height = item.bbox
+        if isinstance(item.attributes, dict) and (rotation := item.attributes.get("rotation")):
+            degrees = parsing.number(str(rotation), f"a rotation in {owner.image}", owner.source)
+            return turned((x, y, x + width, y + height), degrees)
         return x, y, x + width, y + height
     if item.bbox:
         raise RcnnError(f"{owner.source}: a bbox in {owner.image} has {len(item.bbox)} numbers, not x y width height")

@@ -1,6 +1,5 @@
 """CVAT XML 1.1, for images and for video: one file for a whole task."""
 
-import math
 import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -8,7 +7,7 @@ from xml.etree.ElementTree import Element
 from classic_rcnn.data import names
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
-from classic_rcnn.data.records import Annotations, Corners, RawObject, Record, around, enclosing
+from classic_rcnn.data.records import Annotations, Corners, RawObject, Record, enclosing, turned, turned_ellipse
 from classic_rcnn.errors import RcnnError
 
 SUFFIXES = (".xml",)
@@ -95,13 +94,9 @@ def _corners(shape: Element, where: str) -> Corners:
     if shape.tag == "mask":
         x, y, width, height = values("left", "top", "width", "height")
         return x, y, x + width, y + height
-    angle = math.radians(parsing.number(shape.get("rotation", "0"), "rotation", where))
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    degrees = parsing.number(shape.get("rotation", "0"), "rotation", where)
     if shape.tag == "ellipse":
-        x, y, rx, ry = values("cx", "cy", "rx", "ry")
-        return around(x, y, 2 * math.hypot(rx * cos, ry * sin), 2 * math.hypot(rx * sin, ry * cos))
+        x, y, radius_x, radius_y = values("cx", "cy", "rx", "ry")
+        return turned_ellipse(x, y, radius_x, radius_y, degrees)
     x1, y1, x2, y2 = values("xtl", "ytl", "xbr", "ybr")
-    if not angle:
-        return x1, y1, x2, y2
-    width, height = abs(x2 - x1), abs(y2 - y1)
-    return around((x1 + x2) / 2, (y1 + y2) / 2, width * cos + height * sin, width * sin + height * cos)
+    return turned((x1, y1, x2, y2), degrees)

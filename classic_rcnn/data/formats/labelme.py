@@ -44,7 +44,7 @@ def read(files: list[Path], folder: Folder) -> Annotations:
         found.records.append(record)
         if parsing.is_blank(path):
             continue
-        content = parsing.read_json(path, _File, "LabelMe")
+        content = parsing.read_json(path, _File, "LabelMe", box=rb'"points"')
         record.name_image(content.image_path or "")
         record.size = content.image_width or 0, content.image_height or 0
         record.objects = _objects(content.shapes, folder.name_of(path), found)

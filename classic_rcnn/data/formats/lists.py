@@ -1,12 +1,15 @@
 """Lists of images and of classes, a name a line, as editors and spreadsheets save them."""
 
 import re
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
+from classic_rcnn.data import names
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
-from classic_rcnn.data.records import Annotations
+from classic_rcnn.data.pairing import fitting_images
+from classic_rcnn.data.records import Annotations, Record
 from classic_rcnn.errors import RcnnError
 
 # A lone #, " or , is a name: data sets of characters have such classes.
@@ -16,10 +19,33 @@ _NO_ENTRY = re.compile(rf'|""|{_COMMENT.pattern}|sep=.?|```\w*')
 
 def read_split_list(path: Path, folder: Folder, found: Annotations) -> list[str]:
     """The images that a list names."""
-    names = [name for name in _entries(_lines(path)).values() if name.strip(",;")]
-    if not names:
+    images = [name for name in _entries(_lines(path)).values() if name.strip(",;")]
+    if not images:
         found.fault("empty split lists", folder.name_of(path))
-    return names
+    return images
+
+
+def apply_image_lists(records: list[Record], folder: Folder, found: Annotations) -> None:
+    """Give each record the splits of the Darknet lists, such as ``train.txt``, that name its image."""
+    labels = {record.source for record in records}
+    splits: dict[Path | None, set[str]] = defaultdict(set)
+    for path in folder.with_suffix(".txt"):
+        if path in labels or not (split := names.split_in([path.stem])) or folder.has_image(path.stem):
+            continue
+        # A list of bare names must be called just like its split, and must not be one of VOC's.
+        is_plain = names.split_alias(path.stem) == split and "ImageSets" not in path.parts[-3:]
+        if not is_plain and not parsing.begins_with(path, parsing.IMAGE_PATH.pattern + rb"\W*(?:[\r\n]|\Z)"):
+            continue
+        entries = [Record(path, line) for line in read_split_list(path, folder, found)]
+        fitting = fitting_images(entries, folder, found.notes)
+        for entry in entries:
+            images = fitting.get(entry, [])
+            if not images:
+                found.fault(f"images that {path.name} lists but that are missing, left out", entry.image)
+            for image in [image for image in images if len(images) > 1 and split in folder.splits_of(image)] or images:
+                splits[image].add(split)
+    for record in records:
+        record.splits = sorted(splits.get(record.path, ())) or record.splits
 
 
 def read_class_list(path: Path) -> list[str]:

@@ -1,13 +1,16 @@
 """Files and numbers, parsed with errors that name the place."""
 
 import codecs
+import io
 import math
 import re
 import stat
 import sys
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TextIO, TypeVar
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -16,12 +19,19 @@ import yaml
 
 from classic_rcnn.data import limits
 from classic_rcnn.data.folder import Folder
+from classic_rcnn.data.images import IMAGE_SUFFIXES
+from classic_rcnn.data.records import too_many_boxes
 from classic_rcnn.errors import RcnnError
 
 T = TypeVar("T")
 
-_HEAD_BYTES = 65_536
-_FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+ONLY_CLASS = "object"  #: the class of boxes that name none
+START = rb"\A(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*"  #: a pattern for what may precede a file's first word
+IMAGE_PATH = re.compile(rb"(?i)\.(?:%s)\b" % "|".join(suffix[1:] for suffix in sorted(IMAGE_SUFFIXES)).encode())
+
+HEAD_BYTES = 65_536
+_CHUNK_BYTES = 4_000_000
+_FLAGS = {"": False, "0": False, "false": False, "no": False, "-1": False, "1": True, "true": True, "yes": True}
 
 
 def begins_with(path: Path, pattern: bytes) -> bool:
@@ -29,7 +39,7 @@ def begins_with(path: Path, pattern: bytes) -> bool:
     try:
         with _open(path) as file:
             # Without its zero bytes a UTF-16 file is recognised too, so it is refused and not overlooked.
-            return re.search(pattern, file.read(_HEAD_BYTES).replace(b"\0", b"")) is not None
+            return re.search(pattern, file.read(HEAD_BYTES).replace(b"\0", b"")) is not None
     except OSError as error:
         raise RcnnError(f"{path}: {error.strerror}") from None
 
@@ -57,28 +67,44 @@ def _open(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
-def _read_bytes(path: Path, limit: int) -> bytes:
+@contextmanager
+def _within(path: Path, limit: int) -> Iterator[BinaryIO]:
+    """The open file, if its size is within the limit."""
     try:
         if path.stat().st_size > limit:
             raise RcnnError(f"{path}: past the limit of {limit // 10**6:,} MB for a file of its kind")
         with _open(path) as file:
-            return file.read()
+            yield file
     except OSError as error:
         raise RcnnError(f"{path}: {error.strerror}") from None
-
-
-def _decoded(content: bytes, path: Path) -> str:
-    try:
-        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise RcnnError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
 
 
+def _read_bytes(path: Path, limit: int) -> bytes:
+    with _within(path, limit) as file:
+        return file.read()
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+
+@contextmanager
+def open_text(path: Path, limit: int = limits.MAX_FILE_BYTES) -> Iterator[TextIO]:
+    """A text file within the limits, to be read line by line."""
+    with _within(path, limit) as file:
+        if path.stat().st_size > limits.MAX_ITEMS:
+            if sum(max(chunk.count(b"\n"), chunk.count(b"\r")) for chunk in _chunks(file)) > limits.MAX_ITEMS:
+                raise RcnnError(f"{path}: past the limit of {limits.MAX_ITEMS:,} lines; divide it into several")
+            file.seek(0)
+        with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
+            yield text
+
+
 def read_text(path: Path, limit: int = limits.MAX_FILE_BYTES) -> str:
-    content = _read_bytes(path, limit)
-    if max(content.count(b"\n"), content.count(b"\r")) > limits.MAX_ITEMS:
-        raise RcnnError(f"{path}: past the limit of {limits.MAX_ITEMS:,} lines; divide it into several")
-    return _decoded(content, path)
+    with open_text(path, limit) as text:
+        return text.read()
 
 
 def read_lines(path: Path) -> list[str]:
@@ -86,16 +112,28 @@ def read_lines(path: Path) -> list[str]:
     return re.split(r"\r\n?|\n", read_text(path))
 
 
-def read_json(path: Path, schema: type[T], format: str) -> T:
-    """Decode the fields that ``schema`` names. The others are skipped, which spares most of a COCO file."""
-    content = _read_bytes(path, limits.MAX_JSON_BYTES)
-    try:
-        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=schema, strict=False)
-    except RecursionError:
-        raise RcnnError(f"{path}: its lists and objects are nested past the limit of the JSON parser") from None
-    except (msgspec.DecodeError, ValueError) as error:
-        _decoded(content, path)  # the plainer message, if the encoding is at fault
-        raise RcnnError(f"{path}: cannot be read as {format} labels: {error}") from None
+def read_json(path: Path, schema: type[T], format: str, box: bytes | None = None) -> T:
+    """Decode the fields that ``schema`` names. The others are skipped, which spares most of a COCO file.
+
+    ``box`` is a pattern that matches once a box, and alike for the boxes of one image. With it, an image with too
+    many boxes is refused before the file is in memory.
+    """
+    with _within(path, limits.MAX_JSON_BYTES) as file:
+        if box and path.stat().st_size > limits.MAX_BOXES_PER_IMAGE:
+            counts: Counter[bytes] = Counter()
+            for chunk in _chunks(file):
+                counts.update(images := re.findall(box, chunk))
+                if max(map(counts.__getitem__, images), default=0) > limits.MAX_BOXES_PER_IMAGE:
+                    raise too_many_boxes(path)
+            file.seek(0)
+        content = file.read()
+        try:
+            return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=schema, strict=False)
+        except RecursionError:
+            raise RcnnError(f"{path}: its lists and objects are nested past the limit of the JSON parser") from None
+        except (msgspec.DecodeError, ValueError) as error:
+            content.decode()  # gives the plainer message, if the encoding is at fault
+            raise RcnnError(f"{path}: cannot be read as {format} labels: {error}") from None
 
 
 def _check_depth(depth: int) -> None:

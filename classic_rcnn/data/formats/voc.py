@@ -1,5 +1,6 @@
 """PASCAL VOC: an XML file for each image, and optional split lists in ``ImageSets/Main``."""
 
+import math
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -9,8 +10,8 @@ from classic_rcnn.data import names
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
 from classic_rcnn.data.formats.lists import read_split_list
-from classic_rcnn.data.names import image_stem, path_parts
-from classic_rcnn.data.records import Annotations, RawObject, Record
+from classic_rcnn.data.names import bare_stem, path_parts
+from classic_rcnn.data.records import Annotations, Corners, RawObject, Record, around, enclosing, listed, turned
 
 SUFFIXES = (".xml",)
 
@@ -28,8 +29,9 @@ def find(folder: Folder) -> list[Path]:
 def read(files: list[Path], folder: Folder) -> Annotations:
     found = Annotations([_record(path, folder) for path in files])
     if not folder.file:
-        for home, lists in _split_lists(folder).items():
-            _apply_lists([r for r in found.records if r.source.is_relative_to(home)], lists, found, folder)
+        lists = _split_lists(folder)
+        for home, records in _by_home(found.records, lists).items():
+            _apply_lists(records, lists[home], found, folder)
     return found
 
 
@@ -40,44 +42,78 @@ def _record(path: Path, folder: Folder) -> Record:
     root = parsing.read_xml(path, "annotation")
     record.name_image(root.findtext("filename", ""))
     record.size = parsing.stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    record.objects = [_object(element, path) for element in root.iterfind(".//object")]
+    record.objects = [_object(item, path) for item in root.iterfind(".//object") if item.findtext("deleted") != "1"]
     return record
 
 
 def _object(element: Element, path: Path) -> RawObject:
-    # These paths reach only the object's own children, and so pass over any <part>.
-    x1, y1, x2, y2 = (
-        parsing.number(element.findtext(f"bndbox/{tag}"), f"an object's <bndbox><{tag}>", path)
-        for tag in ("xmin", "ymin", "xmax", "ymax")
-    )
     difficult = parsing.flag(element.findtext("difficult"), "<difficult>", path)
-    return RawObject(element.findtext("name", ""), (x1, y1, x2, y2), difficult)
+    return RawObject(element.findtext("name", ""), _corners(element, path), difficult)
+
+
+def _corners(element: Element, path: Path) -> Corners:
+    """An object's own box, with 1-based minima. These paths reach only its children, and so pass over any <part>."""
+
+    def values(parent: str, *tags: str) -> list[float]:
+        return [parsing.number(element.findtext(f"{parent}/{t}"), f"an object's <{parent}><{t}>", path) for t in tags]
+
+    degrees = _rotation(element, path)
+    if element.find("robndbox") is not None:  # roLabelImg
+        *box, radians = values("robndbox", "cx", "cy", "w", "h", "angle")
+        x1, y1, x2, y2 = turned(around(*box), math.degrees(radians))
+    elif element.find("bndbox") is None and (points := element.findall("polygon/pt")):  # LabelMe's web tool
+        xs, ys = ([parsing.number(pt.findtext(tag), f"a polygon's <{tag}>", path) for pt in points] for tag in "xy")
+        x1, y1, x2, y2 = turned(enclosing(xs, ys), degrees)
+    else:
+        x1, y1, x2, y2 = values("bndbox", "xmin", "ymin", "xmax", "ymax")
+        if not degrees:
+            return x1, y1, x2, y2
+        x1, y1, x2, y2 = turned((x1, y1, x2, y2), degrees)
+    return x1 + 1, y1 + 1, x2, y2  # The tools that write these shapes count from 0.
+
+
+def _rotation(element: Element, path: Path) -> float:
+    """The angle in degrees that CVAT keeps among an object's attributes, as elements or as text."""
+    if (attributes := element.find("attributes")) is None:
+        return 0
+    in_text = re.search(r"\brotation=([^,\s]+)", attributes.text or "")
+    text = in_text[1] if in_text else attributes.findtext("attribute[name='rotation']/value")
+    return parsing.number(text or "0", "an object's rotation", path)
 
 
 def _split_lists(folder: Folder) -> dict[Path, list[Path]]:
     """The split lists, by the folder of the data set that they divide."""
-    lists = defaultdict(list)
-    loose = []
+    lists: dict[Path, list[Path]] = defaultdict(list)
+    loose = defaultdict(list)
     for path in folder.with_suffix(".txt"):
         above = [name.lower() for name in path.parts[-3:-1]]
-        _, underscore, split = path.stem.rpartition("_")
-        if underscore and path.with_stem(split).exists():
-            continue  # cat_train.txt repeats train.txt
-        if path.stem == "default":
-            continue  # CVAT's name for no split
-        if above == ["imagesets", "main"]:
-            lists[path.parents[2]].append(path)
-        elif above[-1:] == ["imagesets"]:
-            lists[path.parents[1]].append(path)
-        elif path.parent == folder.root and names.split_alias(path.stem) in names.STANDARD:
-            loose.append(path)
-    return lists or {folder.root: loose}
+        if above == ["imagesets", "main"] or above[-1:] == ["imagesets"]:
+            own = lists[path.parents[2 if above[-1] == "main" else 1]]
+            _, underscore, split = path.stem.rpartition("_")
+            # cat_train.txt repeats train.txt, and "default" is CVAT's name for no split.
+            if path.stem != "default" and not (underscore and path.with_stem(split).exists()):
+                own.append(path)
+        elif names.split_alias(path.stem) in names.STANDARD and not folder.has_image(path.stem):
+            loose[path.parent].append(path)
+    return {home: lists.get(home) or loose[home] for home in [*lists, *loose]}
+
+
+def _by_home(records: list[Record], lists: dict[Path, list[Path]]) -> dict[Path, list[Record]]:
+    """Each record under the nearest folder above it that has lists."""
+    by_folder, by_home = defaultdict(list), defaultdict(list)
+    for record in records:
+        by_folder[record.source.parts[:-1]].append(record)
+    for own in by_folder.values():
+        if home := next((home for home in own[0].source.parents if home in lists), None):
+            by_home[home] += own
+    return by_home
 
 
 def _apply_lists(records: list[Record], lists: list[Path], found: Annotations, folder: Folder) -> None:
+    """The lists divide the folders that they name a file of. A folder that was added later has no split."""
     by_stem = defaultdict(list)
     for record in records:
-        by_stem[image_stem(record.source.stem)].append(record)
+        by_stem[bare_stem(record.source.stem)].append(record)
     splits: dict[Record, set[str]] = defaultdict(set)
     for path in lists:
         split = names.split_in([path.stem]) if "_" in path.stem else None
@@ -88,13 +124,27 @@ def _apply_lists(records: list[Record], lists: list[Path], found: Annotations, f
                 found.fault(f"names in {folder.name_of(path)} with no label file, left out", line)
             for record in members:
                 splits[record].add(split)
-    if splits:
-        for record in records:
+    divided = {record.source.parts[:-1] for record in splits}
+    for record in records:
+        if record.source.parts[:-1] in divided:
             record.splits = sorted(splits[record]) or [names.UNLISTED]
+    if unlisted := [folder.name_of(record.source) for record in records if names.UNLISTED in record.splits]:
+        found.notes.append(
+            f"No split list names these labels, so they are in the split {names.UNLISTED!r}; to train on them, add "
+            f"them to a list or move them to a folder of their own: {len(unlisted):,} ({listed(unlisted)})."
+        )
 
 
 def _listed(line: str, by_stem: dict[str, list[Record]]) -> list[Record]:
     """The records that a line means. It may be a bare name, or the path of the image or the XML file."""
+
+    def remoteness(record: Record) -> tuple[bool, int, bool]:
+        parent = record.source.parts[-2]
+        return parent not in path_parts(line)[:-1], len(record.source.parts), parent.lower() != "annotations"
+
     line = line.strip().removesuffix(".xml")
-    records = by_stem.get(image_stem(line), [])
-    return [record for record in records if record.source.parent.name in path_parts(line)[:-1]] or records
+    records = by_stem.get(bare_stem(line), [])
+    if len(records) < 2:
+        return records
+    nearest = min(map(remoteness, records))
+    return [record for record in records if remoteness(record) == nearest]

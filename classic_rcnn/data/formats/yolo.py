@@ -3,17 +3,21 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from classic_rcnn.data import names
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
-from classic_rcnn.data.formats.lists import read_class_list, read_split_list
-from classic_rcnn.data.formats.yolo_rows import Classes, read_objects, refuse_false_polygons
+from classic_rcnn.data.formats.lists import apply_image_lists, read_class_list, read_split_list
+from classic_rcnn.data.formats.yolo_rows import Classes, read_objects, refuse_misread_rows
 from classic_rcnn.data.images import find_images, is_image
 from classic_rcnn.data.limits import MAX_DEPTH
-from classic_rcnn.data.names import image_stem, path_parts
+from classic_rcnn.data.names import fold_file_name, path_parts
+from classic_rcnn.data.pairing import fitting_images, pair
 from classic_rcnn.data.records import Annotations, Record
 from classic_rcnn.errors import RcnnError
 
@@ -21,7 +25,15 @@ SUFFIXES = (".yaml", ".yml")
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_NO_LABEL_FILE = "images with no label file, read as background"
+
+
+class _Naming(NamedTuple):
+    """What a YAML file or a class list says of the label files under it."""
+
+    home: Path
+    classes: Classes | None
+    keypoints: int | None = None  #: how many numbers follow each box; None if nothing says
+    is_closed: bool = False  #: a YAML file has chosen which of the files are read
 
 
 def recognises(path: Path) -> bool:
@@ -29,21 +41,19 @@ def recognises(path: Path) -> bool:
 
 
 def find(folder: Folder) -> list[Path]:
-    """The YAML files, and the label files in folders that no YAML file stands above."""
-    configs = [path for path in folder.with_suffix(*SUFFIXES) if recognises(path)]
-    homes = {config.parent for config in configs}
-    return configs + [path for path in _label_files(folder) if homes.isdisjoint(path.parents)]
+    """The YAML files, and the label files."""
+    return [path for path in folder.with_suffix(*SUFFIXES) if recognises(path)] + _label_files(folder)
 
 
 def read(files: list[Path], folder: Folder) -> Annotations:
     found = Annotations()
-    for config in files:
-        if config.suffix.lower() != ".txt":
-            _read_config(config, folder, found)
-    taken = {record.source for record in found.records}
-    loose = [path for path in files if path.suffix.lower() == ".txt" and path not in taken]
-    if loose:
-        _read_loose(loose, folder.root, None, None, folder, found)
+    configs = [path for path in files if path.suffix.lower() != ".txt"]
+    # A YAML file that the user named stands alone, and the label files are searched for only if it needs them.
+    labels = cache(lambda: _label_files(folder) if folder.file else [p for p in files if p.suffix.lower() == ".txt"])
+    namings = {config.parent: _read_config(config, labels, folder, found) for config in configs}
+    if not (folder.file and found.records):
+        taken = {record.source for record in found.records}
+        _read_loose([path for path in labels() if path not in taken], namings, folder, found)
     return found
 
 
@@ -59,32 +69,29 @@ def _is_list(path: Path, has_image: bool) -> bool:
     return path.name.lower() in _CLASS_LISTS or (not has_image and names.split_alias(path.stem) in names.STANDARD)
 
 
-def _read_config(path: Path, folder: Folder, found: Annotations) -> None:
+def _read_config(path: Path, labels: Callable[[], list[Path]], folder: Folder, found: Annotations) -> _Naming:
+    """Read the splits that a YAML file leads to, if it leads to any."""
     config = parsing.read_yaml(path)
     classes, keypoints = _config_classes(config, path), _config_keypoints(config, path)
     found.classes |= dict.fromkeys(classes.values(), path)
     splits = {} if folder.image_root else _config_splits(config, path, folder, found)
-    if not splits:
-        labels = [label for label in _label_files(folder) if label.is_relative_to(path.parent)]
-        _read_loose(labels, path.parent, classes, keypoints, folder, found)
-        return
     members: dict[Path, list[str]] = defaultdict(list)
     undivided = splits.get("train") == splits.get("val") and splits.keys() == {"train", "val"}
     for split, images in splits.items():
         for image in images:
-            members[image] += [] if undivided else [split]
+            members[image] += [] if undivided or image.parts[-2] == "default" else [split]  # CVAT's name for no split
     labels_of = _labels_beside(list(members), folder, found)
-    if not any(labels_of.values()):  # the labels are in a folder of some other name
-        for text in _label_files(folder):
-            labels_of |= dict.fromkeys(folder.locate(Record(text, text.stem)).paths, text)
-    if keypoints is None:
-        refuse_false_polygons(filter(None, labels_of.values()))
-    for image, own_splits in members.items():
+    if members and not any(labels_of.values()):  # the labels are in a folder of some other name
+        texts = [Record(text, text.stem) for text in labels()]
+        for record, images in fitting_images(texts, folder, found.notes).items():
+            labels_of |= dict.fromkeys(images, record.source)
+    refuse_misread_rows(filter(None, labels_of.values()), keypoints)
+    for image, own in members.items():
         label = labels_of[image]
-        if label is None:
-            found.fault(_NO_LABEL_FILE, folder.name_of(image))
         objects = read_objects(label, classes, keypoints, found) if label else []
-        found.records.append(Record(label or path, image.name, objects, own_splits, path=image, relative=True))
+        record = Record(label or path, image.name, objects, own, path=image, implied=not label, relative=True)
+        found.records.append(record)
+    return _Naming(path.parent, classes, keypoints, is_closed=bool(splits))
 
 
 def _config_classes(config: Any, path: Path) -> Classes:
@@ -107,7 +114,7 @@ def _config_keypoints(config: dict[str, Any], path: Path) -> int | None:
 
 
 def _config_splits(config: dict[str, Any], path: Path, folder: Folder, found: Annotations) -> dict[str, list[Path]]:
-    """The images of each split. An entry is a folder, a text file that lists images, or a list of these."""
+    """The images of each split. An entry is a folder, an image, a text file that lists images, or a list of these."""
     base = config["path"] if isinstance(config.get("path"), str) else ""
     splits: dict[str, list[Path]] = defaultdict(list)
     for split, entry in _config_entries(config):
@@ -116,6 +123,8 @@ def _config_splits(config: dict[str, Any], path: Path, folder: Folder, found: An
             found.fault("splits that are not where their YAML file says", f"{path.name}: {entry}")
         elif place.is_dir():
             splits[split] += find_images(place)
+        elif is_image(place):
+            splits[split].append(place)
         else:
             for line in read_split_list(place, folder, found):
                 if image := _nearby(line, place.parent) or _nearby(line, path.parent, base):
@@ -166,56 +175,74 @@ def _labels_beside(images: list[Path], folder: Folder, found: Annotations) -> di
             if parts[i].lower() in ("images", "jpegimages")
         ]
         texts = [path for place in (home, home / "labels", *mirrors) for path in sorted(place.glob("*.[tT][xX][tT]"))]
-        listings[home] = {image_stem(path.stem): path for path in texts if not path.name.startswith(".")}
-    labels = {image: listings[image.parent].get(image_stem(image.name)) for image in images}
-    for home, listing in listings.items():
-        present = {image_stem(path.name) for path in home.iterdir() if is_image(path)}
-        for stem, path in listing.items():
-            if stem not in present and not _is_list(path, has_image=False):
-                found.fault("labels with no image, left out", folder.name_of(path))
-    return labels
+        listing = {fold_file_name(path.stem): path for path in texts if not path.name.startswith(".")}
+        present = {stem for path in home.iterdir() if is_image(path) for stem in _label_stems(path)}
+        for stem in sorted(listing.keys() - present):
+            if original := next((name for name in names.earlier_names(stem) if fold_file_name(name) in present), None):
+                listing.setdefault(fold_file_name(original), listing[stem])
+            elif not _is_list(listing[stem], has_image=False):
+                found.fault("labels with no image, left out", folder.name_of(listing[stem]))
+        listings[home] = listing
+    return {image: next(filter(None, map(listings[image.parent].get, _label_stems(image))), None) for image in images}
 
 
-def _read_loose(
-    labels: list[Path], home: Path, classes: Classes | None, keypoints: int | None, folder: Folder, found: Annotations
-) -> None:
-    """Read label files that no YAML file leads to. Folder names or ``train.txt`` lists give the splits."""
-    classes_in = {
-        place: classes or _class_list(place, folder, found) for place in dict.fromkeys(p.parent for p in labels)
-    }
-    listed: dict[str, set[str]] = defaultdict(set)
-    for path in folder.with_suffix(".txt"):
-        split = names.split_alias(path.stem)
-        if path.parent == home and split in names.STANDARD and path not in labels:  # test1.jpg has labels too
-            for line in read_split_list(path, folder, found):
-                listed[image_stem(line)].add(split)
-                if not folder.has_image(line):
-                    found.fault(f"images that {path.name} lists but that are missing, left out", line)
+def _label_stems(image: Path) -> tuple[str, str]:
+    """The labels of ``a.jpg`` are in ``a.txt``, or else in ``a.jpg.txt``."""
+    name = fold_file_name(image.name)
+    return name.rpartition(".")[0].strip(), name
 
-    def splits_of(path: Path) -> list[str]:
-        return folder.splits_of(path) or sorted(listed.get(image_stem(path.stem), []))
 
-    if keypoints is None:
-        refuse_false_polygons(labels)
-    objects = {path: read_objects(path, classes_in[path.parent], keypoints, found) for path in labels}
-    records = [Record(path, path.stem, objects[path], splits_of(path), relative=True) for path in labels]
-    labelled = {image for record in records for image in folder.locate(record).paths}
-    known = labelled | {record.path for record in found.records}
-    for image in folder.images if labelled else []:
-        if image not in known and (home == folder.root or folder.image_root or image.is_relative_to(home)):
-            found.fault(_NO_LABEL_FILE, folder.name_of(image))
-            records.append(Record(image, image.name, [], splits_of(image), path=image))
+def _read_loose(labels: list[Path], namings: dict[Path, _Naming], folder: Folder, found: Annotations) -> None:
+    """Read the label files that no YAML file leads to. Lists, else the names of folders, give their splits."""
+    chosen_from = {record.source.parts[:-1] for record in found.records if not record.implied}
+    by_folder = defaultdict(list)
+    for path in labels:
+        by_folder[path.parts[:-1]].append(path)
+    namings_of: dict[Path, _Naming] = {}
+    for place, paths in by_folder.items():
+        naming = None if place in chosen_from else _naming(paths[0].parent, namings, folder, found)
+        if naming and not naming.is_closed:
+            namings_of |= dict.fromkeys(paths, naming)
+        else:
+            for path in [path for path in paths if folder.has_image(path.stem)]:
+                found.fault("label files that the YAML file's splits do not include, left out", folder.name_of(path))
+    for (_, keypoints), group in groupby(namings_of, lambda path: (namings_of[path].home, namings_of[path].keypoints)):
+        refuse_misread_rows(group, keypoints)
+    records = []
+    for path, naming in namings_of.items():
+        objects = read_objects(path, naming.classes, naming.keypoints, found)
+        records.append(Record(path, path.stem, objects, folder.splits_of(path), relative=True))
     found.records += records
+    pair(found, folder)
+    if places := {(namings_of[record.source].home, record.path.parts[:-1]) for record in records if record.path}:
+        backgrounds = _backgrounds(places, folder, found)
+        found.records += backgrounds
+        apply_image_lists(records + backgrounds, folder, found)
 
 
-def _class_list(place: Path, folder: Folder, found: Annotations) -> Classes | None:
-    """The names in the nearest class list at or above a folder of labels."""
-    for home in (place, *place.parents):
-        if not home.is_relative_to(folder.root):
-            break
+def _backgrounds(places: set[tuple[Path, tuple[str, ...]]], folder: Folder, found: Annotations) -> list[Record]:
+    """The images with no label file. ``places`` pairs each class list's folder with those of its labelled images.
+
+    A data set reaches as far as the folder that holds both, so unlabelled photos beside it are not background.
+    """
+    known = {record.path for record in found.records}
+    images = [image for image in folder.images if image not in known]
+    if not folder.image_root:
+        reach = tuple({os.path.commonpath([home, Path(*place)]).rstrip(os.sep) + os.sep for home, place in places})
+        images = [image for image in images if str(image).startswith(reach)]
+    return [Record(image, image.name, [], folder.splits_of(image), path=image, implied=True) for image in images]
+
+
+def _naming(place: Path, namings: dict[Path, _Naming], folder: Folder, found: Annotations) -> _Naming:
+    """What the nearest YAML file or class list, at or above a folder of labels, says."""
+    homes = [home for home in (place, *place.parents) if home.is_relative_to(folder.root)]
+    config = next((namings[home] for home in homes if home in namings), None)
+    for home in homes:
+        if home in namings:
+            return namings[home]
         for path in [*(home / name for name in _CLASS_LISTS), *sorted(home.glob("[!.]*.names"))]:
             if path.is_file() and (listed := read_class_list(path)):
                 found.classes |= dict.fromkeys(listed, path)
-                return dict(enumerate(listed))
+                return _Naming(home, dict(enumerate(listed)), config.keypoints if config else None)
     found.notes.append(f"No YAML file or classes.txt names the classes in {place}, so their numbers are used.")
-    return None
+    return _Naming(folder.root, None)

@@ -3,7 +3,7 @@
 No row says which it is. Four corners of an oriented box are a polygon like any other.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from classic_rcnn.data.formats import parsing
 from classic_rcnn.data.limits import MAX_BOXES_PER_IMAGE, MAX_CLASSES, MAX_LINE_LENGTH
-from classic_rcnn.data.records import Annotations, Corners, RawObject, around, enclosing
+from classic_rcnn.data.records import Annotations, Corners, RawObject, around, enclosing, too_many_boxes
 from classic_rcnn.errors import RcnnError
 
 Classes = dict[int, str]
@@ -23,6 +23,16 @@ _MOST_KEYPOINTS = 500
 _TELLING_SHARE = 0.25  # of the rows: about half show a single keypoint for what it is, and hardly any polygon does
 _IF_POLYGONS = "or, if the rows are polygons, say `task: segment` in the YAML file"
 _CONFIDENCE_NOTE = "Some YOLO rows end in one more number, which was taken for a detector's confidence and ignored."
+
+#: Column orders that other tools write, each with the corners that a row's values would then give.
+_OTHER_ORDERS: dict[str, Callable[..., Corners]] = {
+    "confidence x y width height": lambda _, *box: around(*box),
+    "confidence xmin ymin xmax ymax": lambda _, *box: box,
+    "xmin ymin xmax ymax": lambda *values: values[:4],
+    "left top width height": lambda x, y, width, height, *_: (x, y, x + width, y + height),
+    "xmin xmax ymin ymax": lambda x1, x2, y1, y2, *_: (x1, y1, x2, y2),
+    "width height x y": lambda width, height, x, y, *_: around(x, y, width, height),
+}
 
 
 class _Row(NamedTuple):
@@ -48,9 +58,35 @@ def read_objects(path: Path, classes: Classes | None, keypoints: int | None, fou
     return objects
 
 
-def refuse_false_polygons(paths: Iterable[Path]) -> None:
-    """Raise if rows that would be read as polygons are boxes with more numbers, which all have one length."""
+def refuse_misread_rows(paths: Iterable[Path], keypoints: int | None) -> None:
+    """Raise if the first rows show that the files are not laid out as they would be read."""
     rows = list(islice((row for path in paths for row in _rows(path)), _ROWS_SAMPLED))
+    _refuse_other_orders([row for row in rows if len(row.values) in (4, 5)])
+    if keypoints is None:
+        _refuse_false_polygons(rows)
+
+
+def _refuse_other_orders(rows: list[_Row]) -> None:
+    """Raise if many boxes run past the image's edge, and none would in another order of the columns."""
+
+    def is_inside(corners: Corners) -> bool:
+        return corners[0] <= corners[2] and corners[1] <= corners[3] and min(corners) > -0.02 and max(corners) < 1.02
+
+    outside = [row for row in rows if not is_inside(around(*row.values[:4]))]
+    scored = all(len(row.values) == 5 for row in rows)
+    if len(outside) < max(1 if scored else 2, _TELLING_SHARE * len(rows)):
+        return
+    for order, corners in _OTHER_ORDERS.items():
+        if (scored or "confidence" not in order) and all(is_inside(corners(*row.values)) for row in rows):
+            raise RcnnError(
+                f"{outside[0].where}: {len(outside)} of the first {len(rows)} boxes run past the image's edge, and "
+                f"would not in the order `class {order}`. YOLO's order is `class x y width height`, with x and y "
+                "at the centre, and any confidence last"
+            )
+
+
+def _refuse_false_polygons(rows: list[_Row]) -> None:
+    """Raise if rows that would be read as polygons are boxes with more numbers, which all have one length."""
     lengths = {len(row.values) for row in rows}
     if len(lengths) != 1 or not 6 <= min(lengths) <= 5 + 3 * _MOST_KEYPOINTS:
         return
@@ -70,7 +106,7 @@ def refuse_false_polygons(paths: Iterable[Path]) -> None:
 def _rows(path: Path) -> Iterator[_Row]:
     lines = parsing.read_lines(path)
     if len(lines) - lines.count("") > MAX_BOXES_PER_IMAGE:
-        raise RcnnError(f"{path}: past the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image")
+        raise too_many_boxes(path)
     for number, line in enumerate(lines, start=1):
         where = f"{path}, line {number}"
         if len(line) > MAX_LINE_LENGTH:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
@@ -45,8 +46,8 @@ def assemble(format: str, found: Annotations, folder: Folder, need_images: bool)
     splits = _group(_usable(found, folder, need_images), name_of, found)
 
     records = list(dict.fromkeys(record for members in splits.values() for record in members))
-    source_names = {source: folder.name_of(source) for source in {record.source for record in records}}
-    places = [_place(source_names[record.source], record) for record in records]
+    source_name = lru_cache(maxsize=1)(folder.name_of)  # the records of one file come together
+    places = [_place(source_name(record.source), record) for record in records]
     cleaned = clean(records, [_header(record, found) for record in records], places, label_of, found)
     samples = {}
     for record, objects in zip(records, cleaned, strict=True):

@@ -75,5 +75,7 @@ def _objects_per_class(dataset: Dataset) -> np.ndarray:
 
 def _box_count(sample: Sample) -> int:
     """A region that every class ignores is held once for each, but was drawn once."""
+    if not sample.crowd.any():
+        return len(sample.boxes)
     crowds = sample.boxes[sample.crowd]
     return len(sample.boxes) - len(crowds) + len({box.tobytes() for box in crowds})

@@ -38,7 +38,7 @@ def list_folder(folder: Path) -> Listing:
         is_output = marked or has_drawings or entries.keys() >= {"counts.csv", "detections.json"}
         if is_output:
             exports.extend(current / name for name in _EXPORTS if name in entries)
-        if marked and above:
+        if marked and above and not has_drawings:  # a run; what a user adds to detect's folder stays visible
             return
         for name in sorted(entries):
             if name.startswith(".") or name == "__MACOSX" or (is_output and name in _WRITTEN_BY_DETECT):

@@ -7,7 +7,7 @@ the true image was deleted, the nearest is a namesake in another folder; the lab
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -97,19 +97,21 @@ class _Links:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.members: dict[tuple[_Origin, Folders], list[tuple[Record, Path, tuple[int, ...]]]] = defaultdict(list)
-        self.fit = lru_cache(maxsize=1024)(self._fit)  # most images share their folders
+        self.fit = lru_cache(maxsize=1024)(partial(_fit, folder))  # most images share their folders
 
     def locate(self, record: Record) -> tuple[_Origin, list[Path], tuple[int, ...]]:
         """A record's origin, its best candidates, and their rank, which is greater for a better fit."""
-        named_split = _split_in_name(record.source.name) if record.splits else None
-        split = named_split if named_split in record.splits else None
+        source = record.source.parts
+        split = _split_in_name(source[-1]) if record.splits else None
         for attempt, spelling in enumerate(_spellings(record)):
             *written, name = path_parts(spelling) or [""]
-            origin = _Origin(record.source.parts[:-1], tuple(written), record.hint, split)
+            origin = _Origin(source[:-1], tuple(written), record.hint, split if split in record.splits else None)
             ranks = {}
             for path in [record.path] if record.path else self._candidates(spelling, name, origin):
-                fit = self.fit(origin, path.parts[:-1])
-                ranks[path] = (-attempt, *fit[:4], path.name == name, path.name.rpartition(".")[0] == name, *fit[4:])
+                fit, own_name = self.fit(origin, path.parts[:-1]), path.name
+                ranks[path] = (-attempt, *fit[:4], own_name == name, own_name.rpartition(".")[0] == name, *fit[4:])
+            if len(ranks) == 1:  # the usual case, which needs no comparing
+                return origin, [path], ranks[path]
             if ranks:
                 best = max(ranks.values())
                 return origin, [path for path, rank in ranks.items() if rank == best], best
@@ -168,16 +170,17 @@ class _Links:
                 return [Path(direct)]
         return paths
 
-    def _fit(self, origin: _Origin, place: Folders) -> _Fit:
-        near = _agreeing(place, origin.folders)
-        return _Fit(
-            _agreeing(place[::-1], origin.written[::-1]),
-            near,
-            len(set(place[near:]) & set(origin.folders[near:])),
-            place[: near + 1] not in self.folder.label_folders or near == len(place),
-            place == origin.folders + origin.written,
-            _agreeing(place[::-1], origin.hint[::-1]),
-        )
+
+def _fit(folder: Folder, origin: _Origin, place: Folders) -> _Fit:
+    near = _agreeing(place, origin.folders)
+    return _Fit(
+        _agreeing(place[::-1], origin.written[::-1]),
+        near,
+        len(set(place[near:]) & set(origin.folders[near:])),
+        place[: near + 1] not in folder.label_folders or near == len(place),
+        place == origin.folders + origin.written,
+        _agreeing(place[::-1], origin.hint[::-1]),
+    )
 
 
 def _spellings(record: Record) -> Iterator[str]:

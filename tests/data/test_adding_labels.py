@@ -144,6 +144,9 @@ def test_guesses_stay_out_of_the_data_and_of_the_next_search(files, make_blobs, 
     assert [sample.name for sample in rcnn.load_dataset(files.root)] == ["a.png", "b.png"]
     assert [path.name for path in find_images(files.root)] == ["a.png", "b.png"]
     assert len(rcnn.load_dataset(guesses)) == 3
+    (files.root / out / ".rcnn-output").touch()
+    guesses.rename(guesses.with_name("corrected"))
+    assert len(rcnn.load_dataset(files.root)) == 5
 
 
 def test_a_train_subset_joins_a_trainval_list(files, make_blobs):

@@ -50,9 +50,12 @@ class _File(Struct):
 
 def recognises(path: Path) -> bool:
     """Other tools' files have categories too, so those count only where they may fill the start of a long file."""
-    is_long = path.is_file() and path.stat().st_size > parsing.HEAD_BYTES
-    keys = rb'"images"\s*:\s*\[\s*\{|"image_id"\s*:' + (rb'|"categories"\s*:\s*\[\s*\{' if is_long else b"")
-    return parsing.begins_with(path, keys) and parsing.begins_with(path, parsing.START + rb"\{")
+    keys = rb'"images"\s*:\s*\[\s*\{|"image_id"\s*:'
+    return (
+        parsing.begins_with(path, keys + rb'|"categories"\s*:\s*\[\s*\{')
+        and parsing.begins_with(path, parsing.START + rb"\{")
+        and (parsing.begins_with(path, keys) or path.stat().st_size > parsing.HEAD_BYTES)
+    )
 
 
 def find(folder: Folder) -> list[Path]:
@@ -66,7 +69,7 @@ def read(files: list[Path], folder: Folder) -> Annotations:
     found = Annotations()
     for path in files:
         content = parsing.read_json(path, _File, "COCO", box=rb'"image_id"\s*:\s*("[^"]*"|[\d.]+(?=[\s,}]))')
-        content.annotations = [item for item in content.annotations if not _marks_background(item)]
+        content.annotations = [item for item in content.annotations if item.bbox or not _marks_background(item)]
         if content.annotations and all(item.category_id is None for item in content.annotations):
             if len(files) == 1:
                 raise RcnnError(f"{path}: its annotations have no category_id; give the instances file")

@@ -3,6 +3,7 @@
 import codecs
 import io
 import math
+import os
 import re
 import stat
 import sys
@@ -64,16 +65,16 @@ def one_file_an_image(folder: Folder, suffix: str, recognises: Callable[[Path], 
 def _open(path: Path) -> BinaryIO:
     if not stat.S_ISREG(path.stat().st_mode):
         raise RcnnError(f"{path}: not a regular file")
-    return path.open("rb")
+    return path.open("rb", buffering=0)
 
 
 @contextmanager
 def _within(path: Path, limit: int) -> Iterator[BinaryIO]:
     """The open file, if its size is within the limit."""
     try:
-        if path.stat().st_size > limit:
-            raise RcnnError(f"{path}: past the limit of {limit // 10**6:,} MB for a file of its kind")
         with _open(path) as file:
+            if _size(file) > limit:
+                raise RcnnError(f"{path}: past the limit of {limit // 10**6:,} MB for a file of its kind")
             yield file
     except OSError as error:
         raise RcnnError(f"{path}: {error.strerror}") from None
@@ -86,6 +87,10 @@ def _read_bytes(path: Path, limit: int) -> bytes:
         return file.read()
 
 
+def _size(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
 def _chunks(file: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK_BYTES), b"")
 
@@ -94,7 +99,7 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
 def open_text(path: Path, limit: int = limits.MAX_FILE_BYTES) -> Iterator[TextIO]:
     """A text file within the limits, to be read line by line."""
     with _within(path, limit) as file:
-        if path.stat().st_size > limits.MAX_ITEMS:
+        if _size(file) > limits.MAX_ITEMS:
             if sum(max(chunk.count(b"\n"), chunk.count(b"\r")) for chunk in _chunks(file)) > limits.MAX_ITEMS:
                 raise RcnnError(f"{path}: past the limit of {limits.MAX_ITEMS:,} lines; divide it into several")
             file.seek(0)
@@ -115,17 +120,12 @@ def read_lines(path: Path) -> list[str]:
 def read_json(path: Path, schema: type[T], format: str, box: bytes | None = None) -> T:
     """Decode the fields that ``schema`` names. The others are skipped, which spares most of a COCO file.
 
-    ``box`` is a pattern that matches once a box, and alike for the boxes of one image. With it, an image with too
-    many boxes is refused before the file is in memory.
+    ``box`` is a pattern that matches once a box, and alike for the boxes of one image. With it, an image with far
+    too many boxes is refused before the file is in memory.
     """
     with _within(path, limits.MAX_JSON_BYTES) as file:
-        if box and path.stat().st_size > limits.MAX_BOXES_PER_IMAGE:
-            counts: Counter[bytes] = Counter()
-            for chunk in _chunks(file):
-                counts.update(images := re.findall(box, chunk))
-                if max(map(counts.__getitem__, images), default=0) > limits.MAX_BOXES_PER_IMAGE:
-                    raise too_many_boxes(path)
-            file.seek(0)
+        if box and _size(file) > limits.MAX_BOXES_PER_IMAGE:
+            _count_boxes(file, box, path)
         content = file.read()
         try:
             return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=schema, strict=False)
@@ -134,6 +134,18 @@ def read_json(path: Path, schema: type[T], format: str, box: bytes | None = None
         except (msgspec.DecodeError, ValueError) as error:
             content.decode()  # gives the plainer message, if the encoding is at fault
             raise RcnnError(f"{path}: cannot be read as {format} labels: {error}") from None
+
+
+def _count_boxes(file: BinaryIO, box: bytes, path: Path) -> None:
+    """Look at all of a file's start and at an eighth of the rest, which finds a gross excess at little cost."""
+    counts: Counter[bytes] = Counter()
+    for number, chunk in enumerate(_chunks(file), start=1):
+        counts.update(re.findall(box, chunk))
+        if max(counts.values(), default=0) > limits.MAX_BOXES_PER_IMAGE:
+            raise too_many_boxes(path)
+        if number >= 8:
+            file.seek(7 * _CHUNK_BYTES, os.SEEK_CUR)
+    file.seek(0)
 
 
 def _check_depth(depth: int) -> None:

@@ -171,7 +171,8 @@ def _records(
             pixels.append(line)
         elif any(value % 1 for value in values):
             fractions.append(line)
-        difficult, crowd = (parsing.flag(row.get(name), name, where) for name in ("difficult", "crowd"))
+        difficult = "difficult" in row and parsing.flag(row["difficult"], "difficult", where)
+        crowd = "crowd" in row and parsing.flag(row["crowd"], "the crowd flag", where)
         records[row["filename"], split].objects.append(RawObject(label, _corners(layout, values), difficult, crowd))
     for line in [line for line, name in boxless if name in classes]:
         found.fault("rows with a class but no coordinates, read as no box", f"{folder.name_of(path)}, line {line}")

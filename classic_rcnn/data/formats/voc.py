@@ -100,7 +100,8 @@ def _split_lists(folder: Folder) -> dict[Path, list[Path]]:
 
 def _by_home(records: list[Record], lists: dict[Path, list[Path]]) -> dict[Path, list[Record]]:
     """Each record under the nearest folder above it that has lists."""
-    by_folder, by_home = defaultdict(list), defaultdict(list)
+    by_folder = defaultdict(list)
+    by_home: dict[Path, list[Record]] = defaultdict(list)
     for record in records:
         by_folder[record.source.parts[:-1]].append(record)
     for own in by_folder.values():

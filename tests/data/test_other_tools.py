@@ -75,6 +75,9 @@ def test_label_studio_json_min(files, objects):
     files.json("x.json", [task("a.png", {"height": 3})])
     with pytest.raises(RcnnError, match=r"x\.json: task 1.*Label Studio.*no 'x'"):
         load_dataset(path)
+    files.json("x.json", [task("a.png", RECTANGLE | {"y": "n/a"})])
+    with pytest.raises(RcnnError, match="y is 'n/a', which is not a number"):
+        load_dataset(path)
 
 
 def test_label_studios_notes_are_no_coco_file(files, objects):

@@ -25,6 +25,7 @@ SUFFIXES = (".json",)
 Fields = dict[str, Any]
 
 _SIZE = ("original_width", "original_height")
+_NUMBERS = {*_SIZE, "x", "y", "width", "height", "radiusX", "radiusY", "rotation"}
 
 
 def recognises(path: Path) -> bool:
@@ -79,7 +80,8 @@ def _regions(task: Fields) -> list[Fields] | None:
 
 
 def _add(record: Record, region: Fields, found: Annotations) -> None:
-    width, height = record.size = float(region[_SIZE[0]]), float(region[_SIZE[1]])
+    region |= {key: parsing.number(str(region[key]), key, record.image) for key in _NUMBERS & region.keys()}
+    width, height = record.size = region[_SIZE[0]], region[_SIZE[1]]
     corners = _corners(region, width / 100, height / 100)
     if corners is None:
         found.fault("points, brush strokes and other shapes with no box, skipped", record.image)
@@ -96,7 +98,7 @@ def _corners(region: Fields, scale_x: float, scale_y: float) -> Corners | None:
         return enclosing([x * scale_x for x, _ in region["points"]], [y * scale_y for _, y in region["points"]])
     if "height" not in region and "radiusX" not in region:
         return None
-    x, y, degrees = region["x"] * scale_x, region["y"] * scale_y, region.get("rotation") or 0
+    x, y, degrees = region["x"] * scale_x, region["y"] * scale_y, region.get("rotation", 0)
     if "radiusX" in region:
         return turned_ellipse(x, y, region["radiusX"] * scale_x, region["radiusY"] * scale_y, degrees)
     return turned((x, y, x + region["width"] * scale_x, y + region["height"] * scale_y), degrees, pivot=(x, y))

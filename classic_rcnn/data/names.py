@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from urllib.parse import unquote
 
 from classic_rcnn.data.images import IMAGE_SUFFIXES
 
@@ -12,6 +13,8 @@ ALL = "all"  #: the one split of data that defines none
 OTHER = "other"  #: images whose labels name no split, beside others that do
 UNLISTED = "unlisted"  #: labelled images that their data set's split lists leave out
 
+_ODD_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ", "\u200b\u2060\ufeff")
+_UPLOAD_PREFIX = re.compile(r"(^|[/\\])[0-9a-f]{8}(?:-|__)(?=[^/\\]+$)")
 _SPLIT = re.compile(
     r"(?:(?P<trainval>train[-_ ]?val)|(?P<train>train(?:ing)?)"
     r"|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
@@ -21,8 +24,18 @@ _SPLIT = re.compile(
 _SPLIT_WORD = re.compile(rf"(?<![a-z]){_SPLIT.pattern}(?![a-z])", re.IGNORECASE)
 
 
+def tidy(name: str) -> str:
+    """A class name as it is kept: trimmed, with plain spaces for no-break ones, and none of no width."""
+    return name.translate(_ODD_SPACES).strip()
+
+
 def fold(name: str) -> str:
-    """The form in which names are compared: trimmed, in one letter case and one Unicode spelling."""
+    """The form in which class names are compared: tidied, in one letter case and one Unicode spelling."""
+    return fold_file_name(tidy(name))
+
+
+def fold_file_name(name: str) -> str:
+    """The form in which file names are compared."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
@@ -33,9 +46,21 @@ def path_parts(written: str) -> list[str]:
 
 def image_stem(written: str) -> str:
     """The folded name in a path, without an image's suffix."""
-    name = fold(written.replace("\\", "/").rpartition("/")[2])
+    name = fold_file_name(written.replace("\\", "/").rpartition("/")[2])
     stem, dot, suffix = name.rpartition(".")
     return stem if dot + suffix in IMAGE_SUFFIXES else name
+
+
+def bare_stem(written: str) -> str:
+    """The same without a second suffix either, so that ``a.png.jpg`` is found from its label file ``a.png.txt``."""
+    stem = image_stem(written)
+    return image_stem(stem) if "." in stem else stem
+
+
+def earlier_names(written: str) -> tuple[str, str]:
+    """What a file may have been called before Label Studio made its name a URL, and before it added a hash."""
+    plain = unquote(written.rpartition("?d=")[2].partition("?")[0])
+    return plain, _UPLOAD_PREFIX.sub(r"\1", plain)
 
 
 def split_alias(name: str) -> str:

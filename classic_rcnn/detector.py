@@ -11,22 +11,24 @@ import torch
 from numpy.typing import ArrayLike
 
 from classic_rcnn.boxes import checked_boxes
-from classic_rcnn.data.images import ImageSource, load_image
+from classic_rcnn.data.images import DepthRule, ImageSource, load_image
+from classic_rcnn.data.inputs import each_image
 from classic_rcnn.data.tiles import view_for_each, views_of
 from classic_rcnn.detections import Detections, MinScore, thresholds
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.leakage import recorded_training_images
 from classic_rcnn.model import storage
-from classic_rcnn.model.build import build_trained
+from classic_rcnn.model.build import build, build_trained
 from classic_rcnn.model.images import InputImage
 from classic_rcnn.model.own_parts import OwnParts, ProposerFunction
 from classic_rcnn.model.rcnn import RCNN
 from classic_rcnn.model.tiling import detect_in
 from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.precision import choose_device, resolve_precision, runs_well
+from classic_rcnn.ops.seeding import seeded
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import OWN, Precision
-from classic_rcnn.threads import stream
+from classic_rcnn.threads import default_jobs, stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "voc07"
 
@@ -42,6 +44,7 @@ class Detector:
     #: The threshold that training chose, on images that the SVMs had not seen; or one for each class, by name.
     min_score: float | dict[str, float] = 0.5
     trained_on: Sequence[str] = ()  #: the first 16 digits of each training image's digest
+    depth: DepthRule = "contrast"  #: how the training images' 16 bits, if they had them, became 8
 
     def __repr__(self) -> str:
         classes = ", ".join([*map(repr, self.classes[:5]), *["..."] * (len(self.classes) > 5)])
@@ -49,7 +52,7 @@ class Detector:
 
     def read(self, image: ImageSource) -> np.ndarray:
         """An image's pixels as this model sees them."""
-        return load_image(image)
+        return load_image(image, self.depth)
 
     def detect(
         self, image: ImageSource, min_score: MinScore | None = None, *, proposals: ArrayLike | None = None
@@ -68,11 +71,19 @@ class Detector:
         return found
 
     def detect_many(
-        self, sources: Iterable[ImageSource], min_score: MinScore | None = None, *, jobs: int | None = None
+        self,
+        sources: Iterable[ImageSource] | str | PathLike[str],
+        min_score: MinScore | None = None,
+        *,
+        every: int = 1,
+        jobs: int | None = None,
     ) -> Iterator[Detections]:
-        """The objects in each image in turn. ``jobs`` images are read at once, and only a few are held at a time."""
-        least, workers = thresholds(self.classes, min_score, self.min_score), jobs or torch.get_num_threads()
-        images = stream(lambda source: InputImage.of(self.read(source)), sources, workers)
+        """The objects in each image of a list, a folder or a video, in order. Only a few images are held at a time.
+
+        Of a video, ``every`` takes every Nth frame. ``jobs`` images are worked on at once.
+        """
+        least, workers = thresholds(self.classes, min_score, self.min_score), default_jobs(jobs)
+        images = stream(lambda source: InputImage.of(self.read(source)), each_image(sources, every), workers)
         return self._named(detect_in(self.model, images, self.recipe, least, workers))
 
     def _named(self, results: Iterable[tuple[InputImage, Detections]]) -> Iterator[Detections]:
@@ -111,8 +122,16 @@ class Detector:
             "recipe": self.recipe.flat(),
             "extractor": self.model.network.notes,
             "trained_on": list(self.trained_on),
+            "depth": self.depth,
         }
         storage.write_model(Path(folder), document, self.weights)
+
+    def with_backbone(self) -> "Detector":
+        """The same detector, holding a published backbone's weights too, so that once saved it needs no download."""
+        with seeded(0):
+            network = build(self.recipe, len(self.classes), OwnParts()).network
+        network.load(self.weights, self.model.network.notes)
+        return replace(self, weights=self.weights | network.all_arrays())
 
     @property
     def can_be_saved(self) -> bool:
@@ -144,11 +163,11 @@ class Detector:
         recipe = own.applied_to(recipe).override(
             {"features.precision": resolve_precision(asked, recipe.features, where)}
         )
-        classes, trained_on = document["classes"], document.get("trained_on") or recorded_training_images(folder)
+        classes, trained_on = document["classes"], document["trained_on"] or recorded_training_images(folder)
         with storage.naming_damage(folder):
             model = build_trained(recipe, len(classes), weights, document["extractor"], where, own)
             if len(model.classifier.calibration) != len(classes):
                 raise ValueError(
                     f"it names {len(classes)} classes, and has weights for {len(model.classifier.calibration)}"
                 )
-        return cls(classes, recipe, model, weights, document["min_score"], trained_on)
+        return cls(classes, recipe, model, weights, document["min_score"], trained_on, document["depth"])

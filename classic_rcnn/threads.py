@@ -11,8 +11,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from classic_rcnn.errors import RcnnError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MOST_JOBS = 16  # by default: each worker holds an image's features, up to 200 MB
+
+
+def default_jobs(jobs: int | None) -> int:
+    """The number of workers that was asked for, or one for each core that this process may use."""
+    import joblib
+
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise RcnnError(f"jobs must be 1 or more; got {jobs!r}")
+    return jobs or min(joblib.cpu_count(), _MOST_JOBS)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The commands that use a model: detect and evaluate."""
+"""The commands that use a model: detect, evaluate and export."""
 
 import math
 import re
@@ -14,14 +14,16 @@ from classic_rcnn.units import image_count
 MinScore = Annotated[
     float | None, Option(metavar="S", min=0, max=1, help="The least score kept; by default the model's own.")
 ]
+NmsIou = Annotated[
+    float | None,
+    Option(metavar="I", min=0, max=1, help="The overlap over which NMS drops a box."),
+]
 _SCORES = "S|CLASS=S,..."
 
 
 def detect(
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Images, videos, or folders of them.")],
-    model: Annotated[
-        Path | None, Option(metavar="RUN", help="A run folder or a saved model; by default the bundled VOC model.")
-    ] = None,
+    model: options.ModelOrBundled = None,
     out: Annotated[Path, Option(metavar="DIR", help="For drawn images, counts and results.")] = Path("detections"),
     export: Annotated[
         str | None, Option(metavar="FORMAT", help="Also write coco, voc or yolo labels, to correct and train on.")
@@ -29,6 +31,7 @@ def detect(
     min_score: Annotated[
         str | None, Option(metavar=_SCORES, help="The least score kept; by default the model's own.")
     ] = None,
+    nms_iou: NmsIou = None,
     every: Annotated[int, Option(metavar="N", min=1, help="Take every Nth frame of a video.")] = 1,
     device: options.Device = "auto",
     jobs: options.Jobs = None,
@@ -37,7 +40,6 @@ def detect(
     """Find objects in images, folders and videos, and draw them."""
     from classic_rcnn.cli.output import print_found, print_json_list
     from classic_rcnn.data.inputs import find_inputs
-    from classic_rcnn.detections import thresholds
     from classic_rcnn.progress import say
     from classic_rcnn.runs.detect_folder import DetectFolder
 
@@ -49,12 +51,11 @@ def detect(
 
     from classic_rcnn.detector import Detector
     from classic_rcnn.runs.detect import detect_all
-    from classic_rcnn.runs.machine import Machine
+    from classic_rcnn.threads import default_jobs
 
-    workers, detector = Machine(device, jobs).jobs, Detector.load(model, device=device)
-    least = thresholds(detector.classes, asked, detector.min_score)
+    detector = Detector.load(model, device=device).with_settings(min_score=asked, nms_iou=nms_iou)
     with folder.open(detector.classes) as rows:
-        faults = detect_all(lambda image: detector.detect(image, least), folder, rows, workers, every)
+        faults = detect_all(detector, folder, rows, default_jobs(jobs), every)
         if as_json:
             print_json_list(row.document() for row in rows)
         elif rows:
@@ -74,6 +75,7 @@ def evaluate(
     min_score: Annotated[
         str | None, Option(metavar=_SCORES, help="Where TP, FP and FN are counted; by default the model's, or 0.5.")
     ] = None,
+    nms_iou: NmsIou = None,
     format: options.Format = None,
     images: options.Images = None,
     device: options.Device = "auto",
@@ -88,6 +90,8 @@ def evaluate(
 
     if (model is None) == (detections is None):
         raise RcnnError("give either --model RUN or --detections FILE")
+    if detections is not None and nms_iou is not None:
+        raise RcnnError("--nms-iou needs --model: a file of detections has been through NMS already")
     asked = _parse_scores(min_score)  # another tool's scores may have any range
     collection = Source.of(data, format, images).read(need_images=detections is None)
     if detections is not None:
@@ -101,9 +105,29 @@ def evaluate(
         assert model is not None
         name, dataset = evaluation_split(collection, split)
         say(f"Evaluating on {name} ({image_count(len(dataset))}).")
-        detector = Detector.load(model, device=device)
+        detector = Detector.load(model, device=device).with_settings(nms_iou=nms_iou)
         metrics = evaluating.evaluate(detector, dataset, min_score=asked, jobs=jobs)
     (print_json if as_json else print_metrics)(metrics)
+
+
+def export(
+    out: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder for the model.")],
+    model: options.ModelOrBundled = None,
+    min_score: Annotated[str | None, Option(metavar=_SCORES, help="A threshold to save in place of its own.")] = None,
+    nms_iou: NmsIou = None,
+) -> None:
+    """Copy a model into a folder that holds all that it needs, for a machine with no network."""
+    from classic_rcnn.outputs import check_output, is_empty
+
+    if out.suffix.lower() == ".onnx":
+        raise RcnnError(f"--out {out}: this version exports folders, and not ONNX files; name a folder")
+    asked = _parse_scores(min_score, low=0, high=1)
+    check_output(out, is_empty, "already holds files; choose another --out", is_folder=True)
+
+    from classic_rcnn.detector import Detector
+
+    Detector.load(model, device="cpu").with_settings(min_score=asked, nms_iou=nms_iou).with_backbone().save(out)
+    print(f"The model is in {out}. Give that folder as --model.")
 
 
 def _parse_scores(text: str | None, low: float = -math.inf, high: float = math.inf) -> float | dict[str, float] | None:

@@ -12,9 +12,7 @@ from classic_rcnn.cli.detecting import MinScore
 def explain(
     image: Annotated[Path, Argument(metavar="IMAGE", help="An image file.")],
     out: Annotated[Path, Option(metavar="PAGE.html", help="The page to write.")],
-    model: Annotated[
-        Path | None, Option(metavar="RUN", help="A run folder or a saved model; by default the bundled VOC model.")
-    ] = None,
+    model: options.ModelOrBundled = None,
     min_score: MinScore = None,
     device: options.Device = "auto",
 ) -> None:

@@ -24,6 +24,7 @@ for command in (
     training.train,
     detecting.detect,
     detecting.evaluate,
+    detecting.export,
     inspecting.propose,
     sweeping.ablate,
     sweeping.compare,

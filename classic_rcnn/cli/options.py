@@ -47,6 +47,9 @@ Scheduler = Annotated[
 RunFolder = Annotated[Path, Option("--out", metavar="RUN", help="The run folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Use --out even if it holds another run or other files.")]
 Model = Annotated[Path | None, Option("--model", metavar="RUN", help="A run folder or a saved model.")]
+ModelOrBundled = Annotated[
+    Path | None, Option("--model", metavar="RUN", help="A run folder or a saved model; by default the bundled one.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 

@@ -1,13 +1,14 @@
 """The files to detect in: images, videos, and folders of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from classic_rcnn.data.images import find_files, is_image
+from classic_rcnn.data.images import ImageSource, find_files, is_image
 from classic_rcnn.data.names import fold, path_parts
 from classic_rcnn.data.records import listed
 from classic_rcnn.errors import RcnnError
@@ -63,6 +64,22 @@ def find_inputs(sources: Sequence[Path]) -> Inputs:
     names = picture_names(relative for _, relative in found.values())
     inputs = [Input(path, name) for (path, _), name in zip(found.values(), names, strict=True)]
     return Inputs(inputs, [path for path in dict.fromkeys(others) if path.resolve() not in found])
+
+
+def each_image(sources: Any, every: int = 1) -> Iterator[ImageSource]:
+    """The images among these sources and in their folders, and every Nth frame of their videos."""
+    is_one_image = isinstance(sources, bytes) or getattr(sources, "ndim", 4) < 4 or not isinstance(sources, Iterable)
+    for source in [sources] if isinstance(sources, str | PathLike) or is_one_image else sources:
+        if not isinstance(source, str | PathLike):
+            yield source
+            continue
+        for found in find_inputs([Path(source)]).files:
+            if found.is_video:
+                from classic_rcnn.data.video import Video  # PyAV is slow to import
+
+                yield from (frame.pixels for frame in Video(found.path).frames(every))
+            else:
+                yield found.path
 
 
 def picture_names(relative_paths: Iterable[str]) -> list[str]:

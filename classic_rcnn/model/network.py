@@ -96,8 +96,12 @@ class Network(nn.Module):
         """The float weights that a saved model holds."""
         return float_arrays(self, "network")
 
+    def all_arrays(self) -> Arrays:
+        """The same, with any weights that a saved model only names."""
+        return self.arrays()
+
     def load(self, arrays: Arrays, notes: dict[str, Any]) -> None:
-        """Take the weights that :meth:`arrays` gave."""
+        """Take the weights that :meth:`arrays` or :meth:`all_arrays` gave."""
         load_arrays(self, arrays, "network")
         self.notes = notes
 
@@ -129,10 +133,13 @@ class FrozenNetwork(Network):
         return not self.settings.weights and self.settings.backbone != OWN
 
     def arrays(self) -> Arrays:
-        return {} if self._is_published else float_arrays(self.backbone, "backbone")
+        return {} if self._is_published else self.all_arrays()
+
+    def all_arrays(self) -> Arrays:
+        return float_arrays(self.backbone, "backbone")
 
     def load(self, arrays: Arrays, notes: dict[str, Any]) -> None:
-        if self._is_published:
+        if self._is_published and not any(name.startswith("backbone.") for name in arrays):
             path = find_weights(self.settings, notes["backbone_sha256"], notes.get("backbone_revision"))
             self.backbone.load_pretrained(read_weights(path))
         else:

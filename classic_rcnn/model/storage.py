@@ -11,19 +11,20 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
+from classic_rcnn.data.pixels import DepthRule
 from classic_rcnn.errors import RcnnError, message_of
 from classic_rcnn.files import write_file
 from classic_rcnn.outputs import check_output, first_bytes
 from classic_rcnn.recipe.recipe import Recipe
 
-FORMAT = 1
+FORMAT = 2
 DOCUMENT = "model.json"
 _MARK = "classic_rcnn_model"
 _WEIGHTS = f"weights-{'[0-9a-f]' * 16}.safetensors"
 
 
 class _Document(msgspec.Struct):
-    """What every ``model.json`` holds. Other keys are let through."""
+    """What every ``model.json`` holds. Format 1 lacks the keys that have defaults."""
 
     weights: str
     classes: Annotated[list[str], msgspec.Meta(min_length=1)]
@@ -31,6 +32,7 @@ class _Document(msgspec.Struct):
     recipe: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
     extractor: dict[str, Any]
     trained_on: list[str] = []
+    depth: DepthRule = "full-range"  # which is how every model of format 1 saw 16 bits
 
     def __post_init__(self) -> None:
         Recipe().override(self.recipe)  # which checks every setting
@@ -66,8 +68,7 @@ def read_document(path: Path) -> tuple[Path, dict[str, Any]]:
     with naming_damage(folder):
         document = json.loads((folder / DOCUMENT).read_bytes())
         if document[_MARK] <= FORMAT:
-            msgspec.convert(document, _Document)
-            return folder, document
+            return folder, document | msgspec.structs.asdict(msgspec.convert(document, _Document))
     raise RcnnError(f"{folder}: the model has format {document[_MARK]}, newer than {FORMAT}; upgrade classic_rcnn")
 
 

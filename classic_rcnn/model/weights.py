@@ -115,10 +115,10 @@ def _hub_weights(backbone: str, digest: str | None, revision: str | None) -> Pat
         path = Path(hub.hf_hub_download(repository, _FILE, revision=revision))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         url = f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{_FILE}"
-        raise RcnnError(
-            f"could not download the weights of {backbone} ({type(error).__name__}). Copy the Hugging Face cache "
-            "folder from a machine that has it" + ("" if digest else f", or fetch {url} and give it as --weights FILE")
-        ) from None
+        advice = f"Fetch {url} and give it as --weights FILE, or copy the Hugging Face cache from a machine that has it"
+        if digest:
+            advice = "On a machine with a network, `rcnn export` copies this model into a folder that needs none"
+        raise RcnnError(f"could not download the weights of {backbone} ({type(error).__name__}). {advice}") from None
     return _checked(path, digest)
 
 

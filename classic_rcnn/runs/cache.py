@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 import threading
 import time
 import zlib
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import platformdirs
 import safetensors.numpy
 
 from classic_rcnn.arrays import Arrays
@@ -20,7 +20,10 @@ from classic_rcnn.files import PARTIAL_PREFIX, write_file
 
 #: The kind of entry that may be the only copy of days of work: fine-tuned networks and their checkpoints.
 NETWORKS = "finetuning"
-_SUFFIX, _RELEASED = ".rcnn-entry", ".rcnn-released"
+#: Raise this when the code gives another result for the same key. Entries of other versions are only ever evicted.
+_VERSION = 2
+_ANY_SUFFIX, _RELEASED = ".rcnn-entry*", ".rcnn-released"
+_SUFFIX = f".rcnn-entry{_VERSION}"
 _ABANDONED_AFTER = 3600  # seconds after which a partial file has no writer
 
 
@@ -35,10 +38,7 @@ def fingerprint(kind: str, *inputs: object) -> str:
 
 
 def default_folder() -> Path:
-    if chosen := os.environ.get("RCNN_CACHE"):
-        return Path(chosen)
-    system = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(system or Path.home() / ".cache") / "classic_rcnn"
+    return Path(os.environ.get("RCNN_CACHE") or platformdirs.user_cache_path("classic_rcnn", appauthor=False))
 
 
 class Cache:
@@ -109,7 +109,7 @@ class Cache:
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """Every entry, least recently used first. Other files in the folder are none of the cache's business."""
         found = []
-        for path in self.folder.glob(f"*/*{_SUFFIX}"):
+        for path in self.folder.glob(f"*/*{_ANY_SUFFIX}"):
             with suppress(FileNotFoundError):
                 found.append((path, path.stat()))
         return sorted(found, key=lambda entry: entry[1].st_mtime)
@@ -119,7 +119,7 @@ class Cache:
         with self._pruning:
             self._written = freed = 0
             entries, kept = self.entries(), {self.path_of(key) for key in list(self.pinned)}
-            kept |= {path for path, stat in entries if path.parent.name == NETWORKS and not _is_released(path, stat)}
+            kept |= {path for path, stat in entries if _is_needed_network(path, stat)}
             excess = sum(stat.st_size for _, stat in entries) - (self.limit if limit is None else limit)
             for path, stat in entries:
                 partial = path.name.startswith(PARTIAL_PREFIX)
@@ -134,8 +134,10 @@ class Cache:
         return self.folder / f"{key}{_SUFFIX}"
 
 
-def _is_released(path: Path, stat: os.stat_result) -> bool:
-    """Whether an entry was released after it was last read or written."""
+def _is_needed_network(path: Path, stat: os.stat_result) -> bool:
+    """Whether an entry is a network or a checkpoint that has not been released since it was last read or written."""
+    if path.parent.name != NETWORKS or path.suffix != _SUFFIX:
+        return False
     with suppress(FileNotFoundError):
-        return path.with_suffix(_RELEASED).stat().st_mtime_ns >= stat.st_mtime_ns
-    return False
+        return path.with_suffix(_RELEASED).stat().st_mtime_ns < stat.st_mtime_ns
+    return True

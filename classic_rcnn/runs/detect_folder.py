@@ -16,6 +16,7 @@ from classic_rcnn.data.inputs import COUNTS, DRAWN, RESULTS, Input
 from classic_rcnn.detections import Detections
 from classic_rcnn.evaluation.results import write_entries
 from classic_rcnn.files import OUTPUT_MARK
+from classic_rcnn.outputs import mark_if_empty
 from classic_rcnn.report.drawing import save_image
 from classic_rcnn.report.tables import write_csv
 from classic_rcnn.runs.own_files import OwnFiles
@@ -93,8 +94,7 @@ class DetectFolder:
     def open(self, classes: Sequence[str]) -> Iterator[Rows]:
         """Yield the rows to fill. They can be read until the block ends."""
         with self.files.working():
-            if not any(self.folder.glob("[!.]*")):  # so a data set around the folder never takes guesses for labels
-                (self.folder / OUTPUT_MARK).touch()
+            mark_if_empty(self.folder)  # so that a data set around the folder never takes guesses for labels
             yield Rows(self.files.scratch / "rows", self.inputs, classes)
 
     def keep_frame(self, row: Row, pixels: np.ndarray) -> None:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from classic_rcnn.data.dataset import Dataset, Sample
+from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.records import listed
-from classic_rcnn.detections import Detections, MinScore, thresholds
+from classic_rcnn.detections import MinScore, thresholds
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.leakage import leakage_notes
 from classic_rcnn.evaluation.metrics import compute_metrics
-from classic_rcnn.runs.machine import Machine
+from classic_rcnn.progress import track
 from classic_rcnn.runs.source import require_readable
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ def evaluate(
     if unknown := data.classes[len(detector.classes) :]:
         notes.append(f"Classes that the model does not know, and so never finds: {listed(unknown)}.")
 
-    def detect(sample: Sample) -> Detections:
-        return replace(detector.detect(sample.image(), 0), image=None)  # all the images would not fit in memory
-
-    return compute_metrics(data, Machine(jobs=jobs).map(detect, data.samples, "detection"), least, notes)
+    results = detector.detect_many((sample.path or sample.pixels for sample in data), 0, jobs=jobs)
+    found = [replace(some, image=None) for some in track(results, len(data), "detection")]  # pixels would fill memory
+    return compute_metrics(data, found, least, notes)

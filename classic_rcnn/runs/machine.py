@@ -1,18 +1,16 @@
 """Where work runs: the device, the workers and the cache. None of these is part of a recipe."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
-import joblib
-
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.progress import track
 from classic_rcnn.runs.cache import Cache
-from classic_rcnn.threads import stream
+from classic_rcnn.threads import default_jobs, stream
 
 if TYPE_CHECKING:
     import torch
@@ -21,8 +19,6 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_MOST_JOBS = 16  # by default: each worker holds an image's features, up to 200 MB
 
 
 class MachineOptions(NamedTuple):
@@ -42,10 +38,8 @@ class Machine:
         cache: str | PathLike[str] | None = None,
         scheduler: str | None = None,
     ):
-        if jobs is not None and jobs < 1:
-            raise RcnnError(f"jobs must be 1 or more; got {jobs}")
         self.device_name = device
-        self.jobs: int = jobs or min(joblib.cpu_count(), _MOST_JOBS)
+        self.jobs = default_jobs(jobs)
         self.cache = Cache(None if cache is None else Path(cache))
         #: Enough to make the same machine in another process.
         self.options = MachineOptions(device, self.jobs, self.cache.folder, scheduler)
@@ -74,10 +68,6 @@ class Machine:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
         """Run ``function`` on every item in parallel, for results small enough to keep."""
         return list(track(stream(function, items, self.jobs, ahead=64), len(items), description))
-
-    def stream(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
-        """Like :meth:`map`, for results that must be used and dropped one by one."""
-        return track(stream(function, items, self.jobs), len(items), description)
 
 
 def _connect(address: str, cache: Cache) -> "Cluster":

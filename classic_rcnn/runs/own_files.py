@@ -1,14 +1,15 @@
 """Writing results into a folder that may hold the user's files too."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import PARTIAL_PREFIX, digest_of
+from classic_rcnn.outputs import check_output, lock_folder
 
 
 class OwnFiles:
@@ -24,23 +25,26 @@ class OwnFiles:
 
     def check(self, paths: Iterable[Path], sources: Iterable[Path]) -> None:
         """Refuse, before any work, to write over a file of the user's or over one of the ``sources``."""
-        if self.folder.is_file():
-            raise RcnnError(f"{self.folder}: is a file, and a folder is needed")
         own = set(self._listing.read_bytes().splitlines()) if self._listing.is_file() else set()
         read = {source.resolve() for source in sources}
-        for path in paths:
-            if path.exists() and (not path.is_file() or self._line(path, path) not in own or path.resolve() in read):
-                raise RcnnError(f"{path}: would be overwritten; move it, or choose another --out")
+
+        def may_replace(path: Path) -> bool:
+            return self._line(path, path) in own and path.resolve() not in read
+
+        check_output(self.folder, lambda _: True, "", is_folder=True)
+        for path in filter(os.path.lexists, paths):
+            check_output(path, may_replace, "would be overwritten; move it, or choose another --out")
 
     @contextmanager
     def working(self) -> Iterator[None]:
         """Make the hidden folder, in place of any that a killed process left, and remove it afterwards."""
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        self.scratch.mkdir(parents=True, exist_ok=True)
-        try:
-            yield
-        finally:
+        with lock_folder(self.folder):
             shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch.mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:

@@ -108,7 +108,9 @@ class Stages(Training):
     def detect(self, detector: Detector, data: Dataset) -> list[Detections]:
         """What ``detector.detect`` finds in each image, by way of the cache if their features fit in it."""
         model = self.store_for(detector.model, self.has_room_for(data, detector.model)).model
-        images = (InputImage((s.width, s.height), s.image, content=s.digest) for s in data)
+        # A model of format 1 sees 16 bits otherwise than training does, so it shares no cached work with that.
+        depth, suffix = detector.depth, "" if detector.depth == "contrast" else detector.depth
+        images = (InputImage((s.width, s.height), partial(s.image, depth), content=s.digest + suffix) for s in data)
         found = detect_in(model, images, detector.recipe, None, self.jobs)
         return [detections for _, detections in track(found, len(data), "detection")]
 

@@ -11,24 +11,29 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from classic_rcnn import Detections, load_dataset
+from classic_rcnn import Detections, thresholds
 from classic_rcnn.boxes import as_boxes
 from classic_rcnn.data.export import export_labels
+from classic_rcnn.data.images import load_dataset, load_image
 from classic_rcnn.data.video import Video, VideoFrame, write_video
 
 
 class ColourFinder:
     """A detector that finds the red square and the blue disc of the test images by their colour."""
 
-    classes, min_score, trained_on = ("square", "disc"), 0.5, ()
+    classes, min_score, read = ("square", "disc"), 0.5, staticmethod(load_image)
 
-    def detect(self, image, min_score):
+    def with_settings(self, min_score, nms_iou):
+        self.min_score = thresholds(self.classes, min_score, self.min_score)
+        return self
+
+    def detect(self, image):
         masks = [image[..., channel].astype(int) - image[..., 1] > 100 for channel in (0, 2)]
         labels = [label for label in (0, 1) if masks[label].any()]
         boxes = as_boxes([cv2.boundingRect(masks[label].astype(np.uint8)) for label in labels])
         boxes[:, 2:] += boxes[:, :2]
         labels = np.array(labels, np.int64)
-        return Detections(boxes, np.array([0.9, 0.6])[labels], labels).above(min_score)
+        return Detections(boxes, np.array([0.9, 0.6])[labels], labels).above(self.min_score)
 
 
 @pytest.fixture

@@ -13,17 +13,22 @@ from classic_rcnn.files import OUTPUT_MARK, write_file
 _LOCK = ".rcnn-lock"
 
 
-def check_output(path: Path, may_replace: Callable[[Path], object], refusal: str, *, is_folder: bool = False) -> None:
+def check_output(
+    path: Path, may_replace: Callable[[Path], object] | None, refusal: str, *, is_folder: bool = False
+) -> None:
     """Raise unless a file, or a folder, can be written at ``path`` without the loss of anything of the user's.
 
     ``may_replace`` is asked about a file, or a folder that is not empty, which is there already. If it says no, the
-    error is the path and the ``refusal``.
+    error is the path and the ``refusal``. With None, nothing may be there, not even a hidden file in the folder.
     """
     if os.path.lexists(path):
         if path.is_dir() != is_folder:
             found, needed = ("not a folder", "a folder") if is_folder else ("a folder", "a file")
             raise RcnnError(f"{path}: is {found}, and {needed} is needed")
-        is_free = (is_empty(path) or may_replace(path)) if is_folder else (path.is_file() and may_replace(path))
+        if is_folder:
+            is_free = is_empty(path, "*") if may_replace is None else is_empty(path) or may_replace(path)
+        else:
+            is_free = may_replace is not None and path.is_file() and may_replace(path)
         if not is_free:
             raise RcnnError(f"{path}: {refusal}")
     parent = next(place for place in (path, *path.absolute().parents)[0 if is_folder else 1 :] if place.exists())
@@ -31,9 +36,17 @@ def check_output(path: Path, may_replace: Callable[[Path], object], refusal: str
         raise RcnnError(f"{path}: {parent} is not a folder that can be written to")
 
 
-def is_empty(folder: Path) -> bool:
-    """Whether a folder is missing, or holds nothing but empty folders and hidden files."""
-    return all(entry.is_dir() and not entry.is_symlink() and is_empty(entry) for entry in folder.glob("[!.]*"))
+def is_empty(folder: Path, names: str = "[!.]*") -> bool:
+    """Whether a folder is missing, or holds nothing but empty folders. By default hidden names do not count."""
+    return all(entry.is_dir() and not entry.is_symlink() and is_empty(entry, names) for entry in folder.glob(names))
+
+
+def move_into_empty(draft: Path, folder: Path) -> None:
+    """Put a finished folder in the place of one that holds no files. A file that has come there since stops it."""
+    target = folder.resolve()
+    for empty in (*sorted(target.rglob("*"), reverse=True), target) if target.exists() else ():
+        empty.rmdir()
+    draft.rename(target)
 
 
 def mark_if_empty(folder: Path) -> None:

@@ -117,12 +117,12 @@ def export(
     nms_iou: NmsIou = None,
 ) -> None:
     """Copy a model into a folder that holds all that it needs, for a machine with no network."""
-    from classic_rcnn.outputs import check_output, is_empty
+    from classic_rcnn.outputs import check_output
 
     if out.suffix.lower() == ".onnx":
         raise RcnnError(f"--out {out}: this version exports folders, and not ONNX files; name a folder")
     asked = _parse_scores(min_score, low=0, high=1)
-    check_output(out, is_empty, "already holds files; choose another --out", is_folder=True)
+    check_output(out, None, "already holds files; choose another --out", is_folder=True)
 
     from classic_rcnn.detector import Detector
 

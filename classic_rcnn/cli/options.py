@@ -23,7 +23,7 @@ _ON_A_CPU = {
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of labelled images, or an annotation file.")]
 Format = Annotated[
-    str | None, Option("--format", metavar="NAME", help="voc, coco, yolo, csv, labelme or cvat; found if not given.")
+    str | None, Option("--format", metavar="NAME", help="voc, coco, yolo, csv, labelme, cvat or label-studio.")
 ]
 Images = Annotated[Path | None, Option("--images", metavar="DIR", help="Where the images are, if elsewhere.")]
 Split = Annotated[str | None, Option("--split", metavar="NAME", help="By default test, else val, else all.")]

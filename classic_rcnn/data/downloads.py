@@ -15,6 +15,7 @@ import requests
 from classic_rcnn.data.archives import Track, unpack
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import PARTIAL_PREFIX
+from classic_rcnn.outputs import check_output, move_into_empty
 
 
 class Archive(NamedTuple):
@@ -75,8 +76,7 @@ def _is_whole(folder: Path) -> bool:
     """Whether a download has finished here. Anything else in the way is the user's."""
     if (folder / _WHOLE_MARK).exists():
         return True
-    if folder.is_symlink() or folder.is_file() or any(folder.glob("*")):
-        raise RcnnError(f"{folder} exists, and is not a download of this command; give another --out")
+    check_output(folder, None, "exists, and is not a download of this command; give another --out", is_folder=True)
     return False
 
 
@@ -106,9 +106,8 @@ def _build(archives: list[Archive], folder: Path, work: Path, track: Track) -> N
             path.unlink()
             raise RcnnError(f"{error}; it was removed, and the same command fetches it again") from None
     (unpacked / _WHOLE_MARK).touch()
-    if folder.exists():
-        folder.rmdir()  # which only an empty folder allows
-    unpacked.rename(folder)
+    if not _is_whole(folder):
+        move_into_empty(unpacked, folder)
 
 
 def _fetch(url: str, path: Path, track: Track) -> None:

@@ -18,6 +18,7 @@ from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.images import is_image, needs_converting
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import atomic_path, write_file
+from classic_rcnn.outputs import check_output
 
 _UNSAFE = re.compile(r'[<>:"|?*\x00-\x1f\ud800-\udfff]')
 # Windows' device names, and the stems of YOLO's class lists.
@@ -29,8 +30,9 @@ def check_export(format: str, folder: Path) -> None:
     """Raise if :func:`export_labels` would refuse."""
     if format not in _WRITERS:
         raise RcnnError(f"cannot export {format!r}; the formats are: {', '.join(_WRITERS)}")
-    if folder.is_file() or any(not path.is_dir() or path.is_symlink() for path in folder.rglob("*")):
-        raise RcnnError(f"{folder} already holds files, which may be corrected labels; export to a new folder")
+    check_output(
+        folder, None, "already holds files, which may be corrected labels; export to a new folder", is_folder=True
+    )
 
 
 def export_labels(dataset: Dataset, format: str, folder: Path) -> Path:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import OUTPUT_MARK
+from classic_rcnn.progress import say
 
 _EXPORTS = ("coco-labels", "voc-labels", "yolo-labels")
 _WRITTEN_BY_DETECT = {"drawn", "counts.csv", "detections.json", *_EXPORTS}
@@ -29,7 +30,10 @@ def list_folder(folder: Path) -> Listing:
 
     def walk(current: Path, above: frozenset[Path]) -> Iterator[Path]:
         real = current.resolve()
-        if real in above or not os.access(current, os.R_OK):
+        if real in above:
+            return
+        if not os.access(current, os.R_OK):
+            say(f"{current}: passed over, since this folder may not be read.")
             return
         with os.scandir(current) as listing:
             entries = {entry.name: entry for entry in listing}

@@ -1,7 +1,6 @@
 """The folder that ``detect`` writes: drawn images, ``counts.csv``, COCO results, and labels to correct."""
 
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath, PurePosixPath
@@ -16,7 +15,7 @@ from classic_rcnn.data.inputs import COUNTS, DRAWN, RESULTS, Input
 from classic_rcnn.detections import Detections
 from classic_rcnn.evaluation.results import write_entries
 from classic_rcnn.files import OUTPUT_MARK
-from classic_rcnn.outputs import mark_if_empty
+from classic_rcnn.outputs import mark_if_empty, move_into_empty
 from classic_rcnn.report.drawing import save_image
 from classic_rcnn.report.tables import write_csv
 from classic_rcnn.runs.own_files import OwnFiles
@@ -117,8 +116,7 @@ class DetectFolder:
             draft = self.files.scratch / self.labels.name
             export_labels(Dataset(classes, samples, category_ids), self.export, draft)
             check_export(self.export, self.labels)
-            shutil.rmtree(self.labels, ignore_errors=True)  # the check has shown that it holds no files
-            draft.rename(self.labels)
+            move_into_empty(draft, self.labels)
 
     def _counts(self, rows: Rows) -> Iterator[list[object]]:
         has_video = any(source.is_video for source in self.inputs)

@@ -112,7 +112,9 @@ def _difference(folder: Path, old: RunRecord, new: RunRecord, splits: Splits) ->
     """What makes ``new`` another run, and not the old one with some images or labels edited."""
     if changed := [f"{key} was {old.recipe[key]}" for key, value in new.recipe.items() if old.recipe[key] != value]:
         return f"with another recipe ({'; '.join(changed[:4])})"
-    if old.train_split != new.train_split or not mostly_remain(old.train_digests, new.train_digests, splits.subset):
+    # Labels that are added in another folder can give the training split another name.
+    splits_named = {record.train_split.removesuffix(f"+{names.OTHER}") for record in (old, new)} - {names.ALL}
+    if len(splits_named) > 1 or not mostly_remain(old.train_digests, new.train_digests, splits.subset):
         return "on other training images"
     known, kept = [], names.positions(splits.train.classes)
     with suppress(RcnnError):

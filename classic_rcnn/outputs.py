@@ -24,7 +24,7 @@ def check_output(
     if os.path.lexists(path):
         if path.is_dir() != is_folder:
             found, needed = ("not a folder", "a folder") if is_folder else ("a folder", "a file")
-            raise RcnnError(f"{path}: is {found}, and {needed} is needed")
+            raise RcnnError(f"{path}: is {found}, and {needed} is needed; give another --out")
         if is_folder:
             is_free = is_empty(path, "*") if may_replace is None else is_empty(path) or may_replace(path)
         else:

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from classic_rcnn import Detections, thresholds
+from classic_rcnn import Detections, load_dataset
 from classic_rcnn.boxes import as_boxes
 from classic_rcnn.data.export import export_labels
-from classic_rcnn.data.images import load_dataset, load_image
+from classic_rcnn.data.images import load_image
 from classic_rcnn.data.video import Video, VideoFrame, write_video
+from classic_rcnn.detections import thresholds
 
 
 class ColourFinder:

@@ -14,6 +14,9 @@ from classic_rcnn.data.export import export_labels
 from classic_rcnn.data.images import find_images
 from classic_rcnn.data.loading import READERS, read_collection
 from classic_rcnn.data.splits import choose_splits
+from classic_rcnn.runs.machine import Machine
+from classic_rcnn.runs.run import Run
+from classic_rcnn.runs.source import Source
 
 EXPORTS = ["coco", "voc", "yolo"]
 LAYOUTS = [*READERS, "voc lists", "roboflow coco", "roboflow yolo"]
@@ -117,10 +120,19 @@ def prelabelled(tiny_detector, make_blobs, tmp_path_factory):
     return folder / "out"
 
 
-@pytest.mark.parametrize("layout", READERS)
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_guides_loop(files, make_blobs, prelabelled, tiny, layout):
+    def train():
+        """As the command does, into one folder both times, but without the report."""
+        source, folder = Source.of(files.root), files.root.parent / "run"
+        with Run(
+            folder, source.splits(folder), rcnn.Recipe.preset("paper", tiny), Machine("cpu"), source=source
+        ) as run:
+            return run.train(), run.splits
+
     first, truth = make_blobs(3), make_blobs(2, seed=1)
     label(files, layout, first, ".")
+    _, before = train()
     out = shutil.copytree(prelabelled, files.root / "prelabelled")
     collection = read_collection(files.root)
     assert contents(collection.dataset()) == contents(first) and collection.problems == []
@@ -131,7 +143,9 @@ def test_the_guides_loop(files, make_blobs, prelabelled, tiny, layout):
     (out / "coco-labels").rename(files.root / "second")
     data = rcnn.load_dataset(files.root)
     assert contents(data) == contents(first, truth)
-    detector = rcnn.train(data, rcnn.Recipe.preset("paper", tiny), device="cpu")
+    detector, after = train()
+    assert len(detector.trained_on) + len(after.test) == 5
+    assert {sample.digest for sample in before.test} <= {sample.digest for sample in after.test}
     assert sorted(detector.classes) == ["disc", "square"] and len(detector.detect(truth[0].image()).boxes)
 
 

@@ -21,8 +21,8 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RCNN_CACHE", str(tmp_path_factory.mktemp("default-cache")))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv("RCNN_CACHE", str(tmp_path_factory.mktemp("default-cache")))
         yield
 
 
@@ -57,8 +57,8 @@ def random_weights(tmp_path_factory):
     import torch
     from safetensors.torch import save_file
 
-    from classic_rcnn.features.backbones import Backbone
-    from classic_rcnn.features.network import seeded
+    from classic_rcnn.model.convnet import published_convnet
+    from classic_rcnn.ops.seeding import seeded
 
     folder = tmp_path_factory.mktemp("weights")
 
@@ -66,7 +66,7 @@ def random_weights(tmp_path_factory):
         path = folder / f"{name}.safetensors"
         if not path.exists():
             with seeded(0):
-                body = (backbone := Backbone(name)).body
+                body = (backbone := published_convnet(name)).body
                 for norm in body.modules() if name == "test_resnet" else ():
                     norm.momentum = 1  # so that one batch sets the statistics, and the map has a useful scale
                 if name == "test_resnet":

@@ -99,7 +99,7 @@ class Network(nn.Module):
     def load(self, arrays: Arrays, notes: dict[str, Any]) -> None:
         """Take the weights that :meth:`arrays` gave."""
         load_arrays(self, arrays, "network")
-        self.notes = notes
+        self.notes = notes | {name: notes[name] for name in self.notes}  # a note that the parts need must be there
 
     def accelerate(self, device: torch.device) -> None:
         """Give up learning for speed, in ``features.precision``. Without int8 ranges, convolutions stay in floats."""

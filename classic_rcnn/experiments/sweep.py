@@ -102,6 +102,8 @@ class Sweep:
                 with suppress(RcnnError, FileNotFoundError, ValueError):
                     self._read(entry)
                 if entry.row.is_pending:
+                    if "finetuning" not in stages.keys:
+                        _ = stages.pretrained  # weights that lack a layer fail the variant now, before any work
                     forecast.add(stages)
         pending, done = (sum(getattr(row, state) for row in self.ablation.rows) for state in ("is_pending", "is_done"))
         if pending and stages:

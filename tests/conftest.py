@@ -98,6 +98,13 @@ def tiny(random_weights):
 
 
 @pytest.fixture(scope="session")
+def quick(tiny, random_weights):
+    """The same on a far smaller network, for tests that train often and need neither AlexNet nor int8."""
+    network = {"features.backbone": "test_resnet", "features.weights": str(random_weights("test_resnet"))}
+    return tiny | network | {"warp.size": 48, "warp.context": 4}
+
+
+@pytest.fixture(scope="session")
 def tiny_detector(make_blobs, tiny):
     return rcnn.train(make_blobs(10), rcnn.Recipe.preset("paper", tiny), device="cpu")
 

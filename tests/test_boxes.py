@@ -6,7 +6,7 @@ from classic_rcnn.boxes import as_boxes, clip, decode, encode, iou
 
 
 def test_iou_of_half_open_boxes_equals_the_devkits_with_its_plus_one():
-    """Trap 9. In VOC's inclusive pixels these are (1, 1, 10, 10) and (6, 1, 15, 10): 50 pixels shared, of 150."""
+    """No pixel is added to a side. In VOC's terms these are (1, 1, 10, 10) and (6, 1, 15, 10), sharing 50 of 150."""
     assert iou(as_boxes([[0, 0, 10, 10]]), as_boxes([[5, 0, 15, 10], [10, 0, 20, 10]])).tolist() == [[1 / 3, 0]]
 
 

@@ -1,9 +1,11 @@
 """Kills, full disks, damage and too little memory: the same command goes on to the same result."""
 
 import errno
+import math
 import multiprocessing
 import os
 import random
+import runpy
 import shutil
 import signal
 from pathlib import Path
@@ -16,46 +18,33 @@ import classic_rcnn as rcnn
 from classic_rcnn.cli.main import app, run_plainly
 from classic_rcnn.data.export import export_labels
 from classic_rcnn.recipe.presets import PRESETS
-from classic_rcnn.runs import tuning_stage
-from classic_rcnn.runs.head_stages import HeadStages
 from classic_rcnn.runs.run_folder import read_record
+from classic_rcnn.training import finetuning, regression
+from classic_rcnn.training.mining import Miner
 from classic_rcnn.training.sgd import Sgd
 
-# The command, in a process that kills itself so many seconds after a stage, or the saving of the model, begins.
-PROGRAM = """
-import os, signal, threading, torch
-from classic_rcnn import Detector
-from classic_rcnn.cli.main import app
-from classic_rcnn.runs import stages
-from classic_rcnn.runs import tuning_stage
-
-def doomed(function, name=None):
-    def call(own, *arguments):
-        if (name or arguments[0]) == stage:
-            threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL)).start()
-        return function(own, *arguments)
-    return call
-
-torch.set_num_threads(threads)
-tuning_stage.CHECKPOINT_EVERY = 0
-stages.Stages.compute, stages.Stages.detect = doomed(stages.Stages.compute), doomed(stages.Stages.detect, "evaluation")
-Detector.save = doomed(Detector.save, "model")
-app(arguments, standalone_mode=False)
-"""
+STAGE_WATCH = str(Path(__file__).with_name("stage_watch.py"))
+#: The preset small is killed in every stage, and these others only where they write what it does not.
+KILLED_IN = {
+    "paper": ["proposals"],
+    "modern": ["maps", "evaluation"],
+    "fast-rcnn": ["finetuning"],
+    "faster-rcnn": ["finetuning", "evaluation"],
+}
 
 
 @pytest.fixture(scope="module")
 def start():
-    """Starts that program, forked from a server that has paid for the imports once."""
+    """Starts the command in a process of its own, forked from a server that has paid for the imports once."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs SIGKILL and a fork server")
     context = multiprocessing.get_context("forkserver")
     heavy = ["timm", "torch._dynamo", "torchvision.models.detection", "sklearn.svm", "sklearn.linear_model"]
     context.set_forkserver_preload(["classic_rcnn.cli.main", "classic_rcnn.runs.run", *heavy])
 
-    def call(arguments, stage=None, delay=0):
-        names = {"arguments": arguments, "stage": stage, "delay": delay, "threads": torch.get_num_threads()}
-        process = context.Process(target=exec, args=(PROGRAM, names))
+    def call(arguments, fatal=None):
+        orders = {"arguments": arguments, "fatal": fatal, "threads": torch.get_num_threads()}
+        process = context.Process(target=runpy.run_path, args=(STAGE_WATCH, {"ORDERS": orders}, "__main__"))
         process.start()
         return process
 
@@ -79,14 +68,21 @@ def command(make_blobs, random_weights, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(command, tmp_path_factory):
+def calls():
+    """For each preset that has had its unbroken run, how many function calls each stage made."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def unbroken(command, calls, tmp_path_factory):
     """The folder of a preset's run that met no fault."""
-    folders = {}
+    folders, watching = {}, runpy.run_path(STAGE_WATCH)["watching"]
 
     def folder_of(preset):
         if preset not in folders:
             folders[preset] = tmp_path_factory.mktemp(preset)
-            assert failure_of(command(preset, folders[preset])) is None
+            with watching(calls.setdefault(preset, {}).__setitem__):
+                assert failure_of(command(preset, folders[preset])) is None
         return folders[preset]
 
     return folder_of
@@ -106,12 +102,15 @@ def result(run):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_killed_at_a_random_moment_of_each_stage(preset, start, command, unbroken, tmp_path):
+def test_killed_at_a_random_moment_of_each_stage(preset, start, command, unbroken, calls, tmp_path):
     rng, expected = random.Random(preset), unbroken(preset) / "run"
-    for stage, done in list(read_record(expected).stages.items())[1:]:
-        process = start(command(preset, tmp_path), stage, rng.uniform(0, min(done.seconds, 0.3) or 0.02))
+    stages = list(read_record(expected).stages)
+    for stage in KILLED_IN.get(preset, stages[1:]):
+        fatal_call = math.ceil(rng.uniform(0.2, 0.8) * calls[preset][stage])
+        process = start(command(preset, tmp_path), (stage, fatal_call))
         process.join()
-        assert process.exitcode in (0, -signal.SIGKILL)
+        assert process.exitcode == -signal.SIGKILL, f"{stage} ended before its call number {fatal_call}"
+        assert list(read_record(tmp_path / "run").stages) == stages[: stages.index(stage)]
         if (tmp_path / "run/model/model.json").exists():
             assert rcnn.Detector.load(tmp_path / "run", device="cpu").classes == ["disc", "square"]
     assert failure_of(command(preset, tmp_path)) is None
@@ -155,7 +154,8 @@ def test_the_disk_fills_at_each_kind_of_file_and_a_model_stays_whole(command, un
 def test_damaged_cache_entries(preset, command, unbroken, tmp_path):
     rng = random.Random(preset)
     for path in sorted(shutil.copytree(unbroken(preset) / "cache", tmp_path / "cache").glob("*/*")):
-        content = bytearray(path.read_bytes())
+        if not (content := bytearray(path.read_bytes())):  # the mark that a network may be evicted is no entry
+            continue
         content[at := rng.randrange(len(content))] ^= 1
         path.write_bytes(rng.choice([content, content[:at], b"", bytes(len(content))]))
     assert failure_of(command(preset, tmp_path)) is None
@@ -183,8 +183,8 @@ def card_is_full(*_):
     ("owner", "name", "fault", "words"),
     [
         (Sgd, "step", card_is_full, "the card's memory ran out in finetuning; lower finetune.foreground"),
-        (HeadStages, "svms", lambda *_: np.empty(2**55, np.uint8), "memory ran out in svms; lower svm.memory_gb"),
-        (HeadStages, "regressors", lambda *_: torch.empty(2**55), "in regression; lower regression.max_pairs"),
+        (Miner, "mine", lambda *_: np.empty(2**55, np.uint8), "memory ran out in svms; lower svm.memory_gb"),
+        (regression, "fit_ridge", lambda *_: torch.empty(2**55), "in regression; lower regression.max_pairs"),
     ],
 )
 def test_too_little_memory_names_what_to_set(owner, name, fault, words, command, unbroken, tmp_path, monkeypatch):
@@ -196,7 +196,7 @@ def test_too_little_memory_names_what_to_set(owner, name, fault, words, command,
 
 
 def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning_stage, "CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(finetuning, "CHECKPOINT_EVERY", 0)
     assert "--set finetune.rate" in failure_of(command("faster-rcnn", tmp_path, "finetune.rate=1e12"))
     assert len(list((tmp_path / "cache/finetuning").glob("*-checkpoint*"))) == 1
     assert not (tmp_path / "run/model").exists()

@@ -19,7 +19,8 @@ OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index")
 
 
 def call(*command, folder=None):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

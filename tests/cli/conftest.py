@@ -51,9 +51,9 @@ def script(run):
 
 
 @pytest.fixture(scope="session")
-def recipe_file(tiny, tmp_path_factory):
+def recipe_file(quick, tmp_path_factory):
     path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
-    path.write_text(Recipe.preset("paper", tiny).to_toml(), encoding="utf-8")
+    path.write_text(Recipe.preset("paper", quick).to_toml(), encoding="utf-8")
     return path
 
 

@@ -3,14 +3,17 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
+import numpy as np
 import pytest
 
-from classic_rcnn import Recipe
+from classic_rcnn import Recipe, box_iou, load_dataset
 from classic_rcnn.data.export import export_labels
+from classic_rcnn.evaluation.results import read_results
 from classic_rcnn.experiments.studies import STUDIES, named
-from classic_rcnn.experiments.trial import Trial
 from classic_rcnn.runs.source import Source
+from classic_rcnn.runs.trial import Trial
 
 ROWS = dict(zip(STUDIES, (6, 3, 5, 6, 12, 7, 2, 3, 7), strict=True))
 
@@ -41,6 +44,33 @@ def dense_weights(tiny, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def three_and_three(make_blobs, tmp_path_factory):
+    """Three images to train on, and three to validate on."""
+    folder = export_labels(make_blobs(6), "voc", tmp_path_factory.mktemp("six"))
+    stems = sorted(path.stem for path in folder.rglob("*.xml"))
+    (folder / "ImageSets/Main").mkdir(parents=True, exist_ok=True)
+    for name, members in {"train": stems[:3], "val": stems[3:]}.items():
+        (folder / f"ImageSets/Main/{name}.txt").write_text("\n".join(members))
+    return folder
+
+
+def map_by_hand(images):
+    """VOC07 mAP of pairs of a sample and its detections, where each image has one object of each of two classes."""
+    aps = []
+    for label in (0, 1):
+        outcomes = []
+        for sample, found in images:
+            own = found[found.labels == label]
+            own = own[np.argsort(-own.scores, kind="stable")]
+            near = box_iou(own.boxes, sample.boxes[sample.labels == label])[:, 0] >= 0.5
+            outcomes += zip(own.scores, near & (np.cumsum(near) == 1), strict=True)
+        hits = np.cumsum([true for _, true in sorted(outcomes, key=lambda outcome: -outcome[0])])
+        precision = hits / np.arange(1, len(hits) + 1)
+        aps += [precision[10 * hits >= tenths * len(images)].max(initial=0) for tenths in range(11)]
+    return np.mean(aps)
+
+
 def test_shared_stages_run_once_and_a_row_equals_a_single_run(ablate, table, rcnn, blob_folder, recipe_file, tmp_path):
     outcome = ablate("--vary", "svm.negative_iou=0,0.3", "--vary", "refinement=ridge,canny", "--cache", tmp_path / "a")
     done = re.findall(r"(\w+): done", outcome.err)
@@ -61,28 +91,36 @@ def test_shared_stages_run_once_and_a_row_equals_a_single_run(ablate, table, rcn
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_every_study_runs_from_its_script(study, script, table, blob_folder, recipe_file, dense_weights, tmp_path):
-    more = [
-        "--subset",
-        "3",
-        "--set",
-        "proposals.limit=12",
-        "--set",
-        "proposals.size=64",
-        "--set",
-        "proposals.min_size=8",
-    ]
+def test_every_study_runs_from_its_script(study, script, table, three_and_three, recipe_file, dense_weights, tmp_path):
+    settings = ["proposals.limit=12", "proposals.size=64", "proposals.min_size=8"]
     if study in ("finetune-iou", "classifier"):
-        more += ["--set", "features.layer=fc7"]
-    if study in ("finetune-iou", "classifier", "layers"):
-        more += ["--set", "finetune.iterations=1", "--weights", dense_weights]
-    arguments = (blob_folder, "--recipe", recipe_file, "--out", tmp_path / "sweep", "--device", "cpu", *more)
+        settings += ["finetune.iterations=1", "features.layer=fc7"]
+    if study == "layers":
+        settings += ["finetune.iterations=1", "features.backbone=alexnet", f"features.weights={dense_weights}"]
+        settings += ["warp.size=67", "features.precision=fp32"]
+    more = (word for setting in settings for word in ("--set", setting))
+    arguments = (three_and_three, "--recipe", recipe_file, "--out", tmp_path / "sweep", "--device", "cpu", *more)
     assert script(f"ablations/{study.replace('-', '_')}.py", *arguments).failure is None
     rows = table()
     assert len({row["folder"] for row in rows}) == ROWS[study]
     assert [row["verdict"] for row in rows].count("baseline") == 1
-    assert all(0 <= float(row["voc07_mAP"]) <= 1 for row in rows)
-    assert all(float(row["difference_low"]) <= float(row["difference_high"]) for row in rows)
+
+    test = load_dataset(three_and_three, "val")
+    assert len(test) == 3
+
+    def maps(row):
+        """On the three images, and on each of the ten ways to draw three of them with replacement."""
+        images = list(
+            zip(test, read_results(tmp_path / "sweep" / row["folder"] / "detections.json", test), strict=True)
+        )
+        return np.array([map_by_hand(drawn) for drawn in (images, *combinations_with_replacement(images, 3))])
+
+    baseline = maps(next(row for row in rows if row["verdict"] == "baseline"))
+    for row in rows:
+        # The rarest draw comes once in 27, which is over 2.5%, so the 95% interval spans them all.
+        differences = (own := maps(row)) - baseline
+        figures = [float(row[key]) for key in ("voc07_mAP", "difference", "difference_low", "difference_high")]
+        assert figures == pytest.approx([own[0], differences[0], differences.min(), differences.max()])
 
 
 def test_with_no_preset_only_those_that_suit_the_study_are_offered(rcnn, blob_folder, tmp_path):
@@ -133,7 +171,7 @@ def test_another_sweep_and_a_users_files_are_not_written_over(ablate, table, tmp
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "either --study"),
+        ([], "either a study (--study NAME)"),
         (["--study", "svm"], "choose from svm-iou"),
         (["--study", "classifier"], "needs a recipe that fine-tunes"),
         (["--study", "layers", "--set", "finetune.iterations=1", "--set", "features.backbone=resnet18"], "dense"),
@@ -166,15 +204,16 @@ def test_ablations_leave_the_test_split_alone(lists, expected, blob_folder, tmp_
     assert Source.of(folder, test_split="test").splits(spare_test=True).test_name == "test"
 
 
-def test_the_page_and_the_table_keep_names_as_text(ablate, make_blobs, open_page, tmp_path):
+def test_the_page_and_the_table_keep_names_as_text(ablate, table, make_blobs, open_page, tmp_path):
     data = replace(make_blobs(10), classes=["<script>alert(1)</script>", "=猫"])
     folder = export_labels(data, "coco", tmp_path / "data")
-    ablate("--vary", "proposals.limit=40,1", "--vary", "features.backbone=alexnet,=1+1", data=folder)
+    ablate("--vary", "proposals.limit=40,1", "--vary", "features.backbone=test_resnet,=1+1", data=folder)
     assert '\n"40, =1+1",40,\'=1+1,' in (tmp_path / "sweep/results.csv").read_text(encoding="utf-8")
+    assert [row["verdict"] for row in table()] == ["baseline", "", "too few images", ""]
     page = open_page(tmp_path / "sweep/report.html")
     for width in (375, 1280):  # the axis's numbers stand over their rules
         page.set_viewport_size({"width": width, "height": 800})
         tracks = [track.bounding_box() for track in page.locator(".track").all()]
         assert len({(box["x"], box["width"]) for box in tracks}) == 1
     text = page.inner_text("main")
-    assert all(words in text for words in (*data.classes, "worse", "unknown backbone", "intervals are wider"))
+    assert all(words in text for words in (*data.classes, "too few images", "unknown backbone", "intervals are wider"))

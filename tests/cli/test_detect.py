@@ -157,9 +157,9 @@ def test_after_a_stop_at_any_step_the_same_command_goes_on(detect, photos, tmp_p
         return call
 
     arguments = (photos / "=1.png", "--export", "coco")
-    with monkeypatch.context() as patch:  # each copy is what a kill at that moment would leave
+    with monkeypatch.context() as temporarily:  # each copy is what a kill at that moment would leave
         for name in ("replace", "rename", "open"):
-            patch.setattr(Path, name, copying_first(getattr(Path, name)))
+            temporarily.setattr(Path, name, copying_first(getattr(Path, name)))
         assert detect(*arguments).failure is None
     unfinished = [stop for stop in stops if not (stop / "coco-labels").exists()]
     assert len(unfinished) > 12
@@ -174,8 +174,8 @@ def test_a_full_disk_may_cut_the_list_of_its_own_files_short(detect, photos, tmp
             listing.write('\n["counts.c')
         raise OSError(errno.ENOSPC, "No space left on device", str(path))
 
-    with monkeypatch.context() as patch:
-        patch.setattr("classic_rcnn.runs.detect_folder.write_csv", fill_the_disk)
+    with monkeypatch.context() as temporarily:
+        temporarily.setattr("classic_rcnn.runs.detect_folder.write_csv", fill_the_disk)
         assert "counts.csv: No space left" in detect(photos).failure
     assert [detect(photos).failure for _ in range(2)] == [None, None]
 

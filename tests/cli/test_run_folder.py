@@ -107,7 +107,7 @@ def test_a_few_images_make_no_variant_better_or_worse(train, tmp_path):
     assert 'class="variant worse"' not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
 
-def test_other_data_does_not_replace_a_finished_model(train, folder, finished, make_blobs, tiny, tmp_path):
+def test_other_data_does_not_replace_a_finished_model(train, folder, finished, make_blobs, quick, tmp_path):
     before, own = contents(folder), classic_rcnn.load_dataset(finished / "few")
     shared = next(sample for sample in own if sample.name in read(folder / "splits.json")["train"])
     others = [replace(sample, name=f"other-{sample.name}") for sample in make_blobs(4, seed=9)]
@@ -116,7 +116,7 @@ def test_other_data_does_not_replace_a_finished_model(train, folder, finished, m
     renamed = replace(own, classes=["cat", "dog"])
     assert "on other classes (disc, square)" in train(data=export_labels(renamed, "voc", tmp_path / "classes")).failure
     with pytest.raises(classic_rcnn.RcnnError, match="on other classes"):
-        classic_rcnn.train(renamed, Recipe.preset("paper", tiny), out=folder, device="cpu")
+        classic_rcnn.train(renamed, Recipe.preset("paper", quick), out=folder, device="cpu")
     assert contents(folder) == before
 
 
@@ -225,8 +225,8 @@ def test_without_its_record_a_run_is_made_again_on_the_same_sides(train, folder,
 
 def test_a_network_may_be_evicted_once_its_model_is_saved(train, rcnn, tmp_path, monkeypatch):
     def networks_after_pruning():
-        with monkeypatch.context() as patch:
-            patch.setenv("RCNN_CACHE_GB", "0")
+        with monkeypatch.context() as temporarily:
+            temporarily.setenv("RCNN_CACHE_GB", "0")
             rcnn("cache", "--prune", "--cache", shutil.copytree(cache, tmp_path / "pruned", dirs_exist_ok=True))
         return len(list(tmp_path.glob("pruned/finetuning/*")))
 
@@ -234,8 +234,8 @@ def test_a_network_may_be_evicted_once_its_model_is_saved(train, rcnn, tmp_path,
         raise KeyboardInterrupt
 
     cache = tmp_path / "cache"
-    with monkeypatch.context() as patch:
-        patch.setattr(Detector, "save", interrupt)
+    with monkeypatch.context() as temporarily:
+        temporarily.setattr(Detector, "save", interrupt)
         train("--set", "finetune.iterations=1", "--cache", cache)
     assert networks_after_pruning() == 1
     train("--set", "finetune.iterations=1", "--cache", cache)

@@ -52,13 +52,13 @@ def test_no_images_are_refused(make_dataset):
         compute_metrics(make_dataset(), [])
 
 
-def test_trap_8_negative_scores_count(make_dataset, found):
+def test_negative_scores_count(make_dataset, found):
     metrics = compute_metrics(make_dataset([{"box": A}, {"box": B}]), [found((A, 0.7), (B, -1.3))])
     assert metrics["voc07"]["mAP"] == metrics["coco"]["AP"] == 1
     assert metrics["at_threshold"]["TP"] == 1
 
 
-def test_trap_10_the_three_aps_at_iou_one_half_are_kept_apart(make_dataset, found):
+def test_the_three_aps_at_iou_one_half_are_kept_apart(make_dataset, found):
     metrics = compute_metrics(make_dataset([{"box": A}, {"box": B}]), [found((A, 1))])
     assert metrics["voc07"]["mAP"] == pytest.approx(6 / 11)
     assert metrics["voc12"]["mAP"] == pytest.approx(1 / 2)

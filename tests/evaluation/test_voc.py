@@ -59,11 +59,11 @@ def test_the_best_score_takes_the_object_and_other_classes_do_not(outcomes):
     assert outcomes([{"box": A}], (A, 0.2), ([0, 0, 10, 6], 0.8), (A, 0.9, 1)) == [FALSE, TRUE, FALSE]
 
 
-def test_trap_10_no_fallback_to_the_next_free_object(outcomes):
+def test_no_fallback_to_the_next_free_object(outcomes):
     assert outcomes([{"box": A}, {"box": [0, 0, 10, 12]}], (A, 0.9), (A, 0.8)) == [TRUE, FALSE]
 
 
-def test_trap_10_difficult_objects_stay_and_absorb_any_number(outcomes):
+def test_difficult_objects_stay_and_absorb_any_number(outcomes):
     objects = [{"box": [0, 0, 10, 12]}, {"box": A, "difficult": True}]
     assert outcomes(objects, (A, 0.9), (A, 0.8)) == [IGNORED, IGNORED]
 

@@ -53,7 +53,7 @@ def test_a_plain_object_is_found(engine):
     assert iou(np.array([[60, 20, 120, 70]]), selective_search(image, engine=engine)).max() > 0.9
 
 
-def test_trap_1_fast_mode_is_the_papers_not_opencvs_preset(photo):
+def test_fast_mode_is_the_papers_not_opencvs_preset(photo):
     fast = MODES["fast"]
     assert (fast.colour_spaces, fast.ks, len(fast.measures)) == (("HSV", "Lab"), (50, 100), 2)
     preset = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
@@ -63,7 +63,7 @@ def test_trap_1_fast_mode_is_the_papers_not_opencvs_preset(photo):
 
 
 @each_engine
-def test_trap_1_a_limit_keeps_the_tops_of_the_hierarchies(engine):
+def test_a_limit_keeps_the_tops_of_the_hierarchies(engine):
     areas = area(selective_search(data.coffee(), engine=engine, size=300))
     assert np.median(areas[:50]) > 2 * np.median(areas)
 

@@ -3,10 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import classic_rcnn as rcnn
 from classic_rcnn.boxes import area, clip, decode, iou
-from classic_rcnn.heads import Heads, Linear
+from classic_rcnn.model.build import build_trained
+from classic_rcnn.model.heads import Linear
+from classic_rcnn.model.own_parts import NO_OWN_PARTS
 from classic_rcnn.proposals.modes import MODES
 from classic_rcnn.proposals.native import first_hierarchy, hierarchies
 from classic_rcnn.report.explain.merging import moments_of, region_boxes, regions_after
@@ -23,8 +26,11 @@ STEPS = {
 }
 
 
-def changed(detector, settings, **heads):
-    return replace(detector, recipe=detector.recipe.override(settings), heads=replace(detector.heads, **heads))
+def changed(detector, settings, **fields):
+    """The detector with other settings, classes or weights, and its model built anew."""
+    new = replace(detector, recipe=detector.recipe.override(settings), **fields)
+    notes, device = detector.model.network.notes, detector.model.device
+    return replace(new, model=build_trained(new.recipe, len(new.classes), new.weights, notes, device, NO_OWN_PARTS))
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +40,10 @@ def detectors(tiny_detector, tiny_successor, make_blobs, random_weights):
 
     frozen = {"features.backbone": "test_resnet", "features.weights": str(random_weights("test_resnet"))}
     tiled = frozen | {"pooling.size": 96, "pooling.zoom": 1.0, "pooling.channels": 8, "proposals.limit": 40}
+    unrefined = {name: array for name, array in tiny_detector.weights.items() if not name.startswith("regressors.")}
     return {
         "paper": tiny_detector,
-        "canny": changed(
-            tiny_detector, {"refinement": "canny", "proposals.engine": "opencv"}, regressors=Linear.zeros(0, 0)
-        ),
+        "canny": changed(tiny_detector, {"refinement": "canny", "proposals.engine": "opencv"}, weights=unrefined),
         "tiled": train("modern", tiled),
         "fast-rcnn": train("fast-rcnn", tiny_successor),
         "faster-rcnn": train("faster-rcnn", tiny_successor | {"roi.pooling": "align"}),
@@ -95,26 +100,30 @@ def test_the_trace_accounts_for_every_box(kind, detectors, image):
     trace, found = follow(detector, image), detector.detect(image, min_score=0)
     for name in ("boxes", "scores", "labels"):
         np.testing.assert_array_equal(getattr(trace.final, name), getattr(found, name))
-    np.testing.assert_array_equal(detector.heads.scores(trace.survivors.scores, trace.survivors.labels), found.scores)
+    # All the candidates are scored, as the model does it, since torch's last bit depends on a row's place.
+    rescored = trace.scores(trace.candidates.scores, trace.candidates.labels)[trace.kept]
+    np.testing.assert_array_equal(rescored, found.scores)
 
     # Each candidate survives, or exactly one survivor, which scores no less, removes it.
     removals = [trace.removed_by(rank) for rank in range(len(found))]
     assert len(found) + sum(len(removed) for removed, _ in removals) == (area(trace.candidates.boxes) > 0).sum()
     assert all((removed.scores <= trace.survivors.scores[n]).all() for n, (removed, _) in enumerate(removals))
 
-    look, followed = trace.look, trace.followed
+    in_view, followed = trace.in_view, trace.followed
     np.testing.assert_array_equal(
-        look.candidates.boxes[followed.candidate] + look.view.origin, trace.survivors.boxes[0]
+        in_view.candidates.boxes[followed.candidate].numpy() + in_view.view.origin, trace.survivors.boxes[0]
     )
-    assert look.scored.margins[followed.scored, followed.label] == trace.survivors.scores[0]
+    assert in_view.scored.margins[followed.scored, followed.label] == trace.survivors.scores[0]
 
 
 def test_a_rescored_box_is_traced_to_its_proposal(detectors, image):
     trace = follow(detectors["tiled"], image)
-    (boxes, features, margins), row = trace.look.first, [trace.followed.proposal]
-    offsets = trace.detector.heads.offsets(margins[row].argmax(), features[row])
-    moved = clip(decode(boxes[row], offsets), *trace.look.view.size)
-    assert iou(moved, trace.look.scored.boxes[[trace.followed.scored]]).item() == pytest.approx(1, abs=1e-3)
+    in_view, row = trace.in_view, [trace.followed.proposal]
+    boxes, margins = (column[row] for column in in_view.first)
+    features = trace.detector.model.features([in_view.input], in_view.maps, [torch.from_numpy(boxes)])
+    offsets = Linear.from_arrays(trace.detector.weights, "regressors")(features.for_refiner).view(-1, 4).numpy()
+    moved = clip(decode(boxes, offsets[[margins.argmax()]]), *in_view.view.size)
+    assert iou(moved, in_view.scored.boxes[[trace.followed.scored]]).item() == pytest.approx(1, abs=1e-3)
 
 
 def test_the_pictured_regions_are_those_of_the_search(image):
@@ -155,12 +164,11 @@ def test_a_flat_strip_with_no_detections(tiny_detector, write, open_page):
 
 def test_many_classes_whose_names_stay_text(tiny_detector, image, write, open_page):
     names = ['"><script>alert(1)</script>' + "x" * 200, "红细胞", *(f"<i>{n}" for n in range(198))]
-    repeated, heads = np.arange(200) % 2, tiny_detector.heads
-    classifier = heads.classifier[repeated]
-    classifier.bias[2:] -= 5
-    classifier.bias[-1] = -np.inf  # a class that had no examples
-    many = Heads(classifier, heads.regressors[np.arange(800) % 8], heads.calibration[repeated])
-    page = open_page(write(replace(tiny_detector, classes=names, heads=many), image, title="<b>图.jpg"))
+    heads = ("classifier.weights", "classifier.bias", "regressors.weights", "regressors.bias", "calibration")
+    weights = tiny_detector.weights | {name: np.concatenate([tiny_detector.weights[name]] * 100) for name in heads}
+    weights["classifier.bias"][2:] -= 5
+    weights["classifier.bias"][-1] = -np.inf  # a class that had no examples
+    page = open_page(write(changed(tiny_detector, {}, classes=names, weights=weights), image, title="<b>图.jpg"))
     assert page.inner_text("h1") == "<b>图.jpg"
     assert set(page.locator("tr.found .name").all_inner_texts()) == set(names[:2])
     assert any(names[0] in picture.get_attribute("alt") for picture in page.locator("#scores img").all())

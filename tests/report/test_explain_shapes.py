@@ -7,13 +7,11 @@ import torch
 from skimage import data
 
 from classic_rcnn import Detector, Recipe
-from classic_rcnn.features.network import RegionNetwork, seeded
-from classic_rcnn.features.warped import WarpedExtractor
-from classic_rcnn.heads import Heads, Linear
+from classic_rcnn.model.build import build
+from classic_rcnn.model.heads import Linear
+from classic_rcnn.ops.seeding import seeded
 from classic_rcnn.report.explain.tensors import tensors_of
 from classic_rcnn.report.explain.trace import follow
-from classic_rcnn.successors.extractor import RoiExtractor
-from classic_rcnn.successors.network import RoiNetwork
 
 CLASSES = [f"class {n}" for n in range(20)]
 SETTINGS = {"features.backbone": "alexnet", "features.precision": "fp32", "roi.size": 600}
@@ -41,17 +39,14 @@ def documented(preset):
 
 def untrained(recipe):
     with seeded(0):
-        network = (RoiNetwork if recipe.features.method == "roi" else RegionNetwork).of(recipe, "fc7")
-    network.dense.requires_grad_(False)
-    for parameter in network.dense.parameters():
+        model = build(recipe, len(CLASSES)).requires_grad_(False)
+    for parameter in model.network.dense.parameters():
         parameter.zero_()
-    cpu = torch.device("cpu")
-    is_roi = isinstance(network, RoiNetwork)
-    extractor = RoiExtractor(network, recipe, cpu) if is_roi else WarpedExtractor(network, {}, recipe, cpu)
-    classifier = Linear.zeros(len(CLASSES) + (recipe.classifier == "softmax"), extractor.top_width)
-    read = extractor.top_width if recipe.refinement == "head" else extractor.pool5_width
-    heads = Heads.uncalibrated(classifier, Linear.zeros(4 * len(CLASSES), read), len(CLASSES))
-    return Detector(CLASSES, recipe, extractor, heads)
+    classifier = Linear.zeros(len(CLASSES) + (recipe.classifier == "softmax"), model.features.width)
+    read = model.features.width if recipe.refinement == "head" else model.features.pool5_width
+    weights = classifier.arrays("classifier") | Linear.zeros(4 * len(CLASSES), read).arrays("regressors")
+    model.load_heads(weights)
+    return Detector(CLASSES, recipe, model.accelerate(torch.device("cpu")), weights)
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast-rcnn", "faster-rcnn"])

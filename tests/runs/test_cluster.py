@@ -14,15 +14,15 @@ import pytest
 import classic_rcnn as rcnn
 from classic_rcnn.experiments import studies
 from classic_rcnn.experiments.sweep import Sweep
-from classic_rcnn.experiments.trial import Trial
-from classic_rcnn.features.pooled import FrozenBackbone
-from classic_rcnn.features.warped import WarpedExtractor
+from classic_rcnn.model.backbones import FrozenBackbone
+from classic_rcnn.model.warped_features import WarpedFeatures
 from classic_rcnn.proposals import for_recipe
 from classic_rcnn.runs.cache import Cache
-from classic_rcnn.runs.head_stages import HeadStages
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.run import Run
 from classic_rcnn.runs.source import Source
+from classic_rcnn.runs.trial import Trial
+from classic_rcnn.training.mining import Miner
 
 distributed = pytest.importorskip("distributed", reason="needs the extra `cluster`")
 from classic_rcnn.runs import cluster as cluster_module  # noqa: E402
@@ -105,7 +105,7 @@ def test_a_sweep_equals_the_local_one(cluster, blob_folder, tiny, tmp_path, only
     splits, recipe = Source.of(blob_folder).splits(), rcnn.Recipe.preset("paper", tiny)
     study = studies.grid(recipe, {"svm.negative_iou": [0.1, 0.3], "features.layer": ["pool5", "fc6"]})
     Sweep(tmp_path / "local", splits, recipe, study, Machine("cpu")).run()
-    only_on_workers((Trial, "run"), (HeadStages, "svms"))
+    only_on_workers((Trial, "run"), (Miner, "mine"))
     with Machine("cpu", cache=tmp_path / "cache", scheduler=cluster.address) as machine:
         rows = Sweep(tmp_path / "shared", splits, recipe, study, machine).run().rows
     assert results(tmp_path / "shared") == results(tmp_path / "local")
@@ -117,20 +117,16 @@ def test_modern_equals_the_local_run(cluster, blob_folder, random_weights, tmp_p
     tiny = {"features.backbone": "test_resnet", "features.weights": random_weights("test_resnet"), "pooling.size": 128}
     recipe = rcnn.Recipe.preset("modern", tiny | {"proposals.limit": 40, "pooling.channels": 16})
     data = rcnn.load_dataset(blob_folder)
-    local = rcnn.train(data, recipe, device="cpu").heads.arrays()
-    only_on_workers((for_recipe, "search"), (HeadStages, "svms"))
-    encode, shapes = FrozenBackbone.encode, []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FrozenBackbone, "encode", lambda own, image: shapes.append(image.shape) or encode(own, image))
-        shared = rcnn.train(data, recipe, device="cpu", cache=tmp_path, scheduler=cluster.address).heads.arrays()
+    local = rcnn.train(data, recipe, device="cpu").weights
+    only_on_workers((for_recipe, "search"), (FrozenBackbone, "forward"), (Miner, "mine"))
+    shared = rcnn.train(data, recipe, device="cpu", cache=tmp_path, scheduler=cluster.address).weights
     assert all(np.array_equal(shared[name], local[name]) for name in local)
-    assert (96, 128, 3) not in shapes
 
 
 def test_a_run_equals_the_local_one_though_a_worker_is_killed(cluster, blob_folder, tiny, tmp_path, only_on_workers):
     splits, recipe = Source.of(blob_folder).splits(), rcnn.Recipe.preset("paper", tiny)
     Run(tmp_path / "local", splits, recipe, Machine("cpu")).evaluate()
-    only_on_workers((for_recipe, "search"), (WarpedExtractor, "encode"), (HeadStages, "svms"))
+    only_on_workers((for_recipe, "search"), (WarpedFeatures, "pool5"), (Miner, "mine"))
     victim, ended = cluster.processes[-1], threading.Event()
 
     def kill_during_the_features():

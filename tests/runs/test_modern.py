@@ -6,7 +6,7 @@ from skimage import data as photographs
 
 import classic_rcnn as rcnn
 from classic_rcnn.detector import BUNDLED
-from classic_rcnn.features.pooled import FrozenBackbone
+from classic_rcnn.model.backbones import FrozenBackbone
 from classic_rcnn.model.weights import find_weights
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.stages import Stages
@@ -67,14 +67,14 @@ def test_small_objects_are_found_in_tiles_and_counted_once(recipe, make_blobs):
 def test_training_again_passes_only_the_new_images_through_the_backbone(recipe, make_blobs, tmp_path, monkeypatch):
     options = {"cache": tmp_path / "cache", "out": tmp_path / "run", "device": "cpu"}
     rcnn.train(make_blobs(5), recipe, **options)
-    passed, encode = [], FrozenBackbone.encode
-    monkeypatch.setattr(FrozenBackbone, "encode", lambda *args: passed.append(args[1].shape) or encode(*args))
+    passed, forward = [], FrozenBackbone.forward
+    monkeypatch.setattr(FrozenBackbone, "forward", lambda own, images: passed.extend(images) or forward(own, images))
     rcnn.train(make_blobs(8), recipe, **options)
-    assert passed.count((96, 128, 3)) == 3
+    assert [image.size for image in passed] == [(128, 96)] * 3
 
 
 def test_the_result_does_not_depend_on_the_jobs(recipe, make_blobs, tmp_path):
-    one, two = (rcnn.train(make_blobs(5), recipe, jobs=n, cache=tmp_path / str(n)).heads.arrays() for n in (1, 2))
+    one, two = (rcnn.train(make_blobs(5), recipe, jobs=n, cache=tmp_path / str(n)).weights for n in (1, 2))
     assert all(np.array_equal(one[name], two[name]) for name in one)
 
 

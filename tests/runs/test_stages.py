@@ -4,15 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import classic_rcnn as rcnn
-from classic_rcnn.features.warped import WarpedExtractor
-from classic_rcnn.runs import tuning_stage
+from classic_rcnn.model.images import InputImage
+from classic_rcnn.model.warped_features import WarpedFeatures
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.stages import Stages
+from classic_rcnn.training import finetuning
 from classic_rcnn.training.sgd import Sgd
 
-TUNED = {"finetune.iterations": 6, "features.layer": "fc7"}
+
+@pytest.fixture(scope="module")
+def tuned(quick):
+    return quick | {"finetune.iterations": 6, "features.layer": "fc7"}
 
 
 @pytest.fixture
@@ -29,8 +34,8 @@ def train(make_blobs, tiny, tmp_path, capsys):
 
 
 def same(first, second):
-    a, b = first.heads.arrays(), second.heads.arrays()
-    return all(np.array_equal(a[name], b[name]) for name in a)
+    a, b = first.weights, second.weights
+    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)
 
 
 def test_it_learns(tiny_detector, make_blobs):
@@ -39,24 +44,24 @@ def test_it_learns(tiny_detector, make_blobs):
     assert min(metrics["at_threshold"]["precision"], metrics["at_threshold"]["recall"]) > 0.8
 
 
-def test_only_what_a_setting_touches_is_computed_again(train):
-    first, computed = train()
+def test_only_what_a_setting_touches_is_computed_again(train, quick):
+    first, computed = train(quick)
     assert computed == ["proposals", "features", "svms", "regression", "calibration"]
-    second, computed = train()
+    second, computed = train(quick)
     assert computed == []
     assert same(first, second)
-    assert train({"svm.negative_iou": 0.1})[1] == ["svms", "calibration"]
-    assert train({"regression.min_iou": 0.5})[1] == ["regression", "calibration"]
-    assert train({"nms.iou": 0.5})[1] == ["calibration"]
-    assert train({"warp.context": 0})[1] == ["features", "svms", "regression", "calibration"]
+    assert train(quick | {"svm.negative_iou": 0.1})[1] == ["svms", "calibration"]
+    assert train(quick | {"regression.min_iou": 0.5})[1] == ["regression", "calibration"]
+    assert train(quick | {"nms.iou": 0.5})[1] == ["calibration"]
+    assert train(quick | {"warp.context": 0})[1] == ["features", "svms", "regression", "calibration"]
 
 
 def test_an_edited_label_passes_only_its_images_objects_through_the_network(train, make_blobs, monkeypatch):
     data = make_blobs(6)
     before, _ = train(data=data)
     data.samples[2] = replace(data[2], boxes=data[2].boxes + 1)
-    passed, encode = [], WarpedExtractor.encode
-    monkeypatch.setattr(WarpedExtractor, "encode", lambda *args: passed.append(len(args[2])) or encode(*args))
+    passed, pool5 = [], WarpedFeatures.pool5
+    monkeypatch.setattr(WarpedFeatures, "pool5", lambda *args: passed.extend(map(len, args[3])) or pool5(*args))
     after, _ = train(data=data)
     assert passed == [2]
     assert not same(before, after)
@@ -72,12 +77,12 @@ def test_changed_weights_are_noticed(train, tiny, tmp_path):
         assert "features" in train({"features.weights": path})[1]
 
 
-def test_the_result_does_not_depend_on_the_jobs(train, tmp_path):
-    assert same(*(train(TUNED, jobs=jobs, cache=tmp_path / str(jobs))[0] for jobs in (1, 2)))
+def test_the_result_does_not_depend_on_the_jobs(train, tuned, tmp_path):
+    assert same(*(train(tuned, jobs=jobs, cache=tmp_path / str(jobs))[0] for jobs in (1, 2)))
 
 
-def test_interrupted_finetuning_goes_on_to_the_same_result(train, tmp_path, monkeypatch):
-    unbroken, _ = train(TUNED, cache=tmp_path / "unbroken")
+def test_interrupted_finetuning_goes_on_to_the_same_result(train, tuned, tmp_path, monkeypatch):
+    unbroken, _ = train(tuned, cache=tmp_path / "unbroken")
     steps, step = [], Sgd.step
 
     def interrupted(sgd, *batch):
@@ -87,33 +92,33 @@ def test_interrupted_finetuning_goes_on_to_the_same_result(train, tmp_path, monk
         step(sgd, *batch)
 
     monkeypatch.setattr(Sgd, "step", interrupted)
-    monkeypatch.setattr(tuning_stage, "CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(finetuning, "CHECKPOINT_EVERY", 0)
     with pytest.raises(KeyboardInterrupt):
-        train(TUNED)
-    assert same(train(TUNED)[0], unbroken)
+        train(tuned)
+    assert same(train(tuned)[0], unbroken)
     assert steps == [0, 1, 1, 2, 3, 4, 5]
 
 
-def test_heads_are_never_paired_with_another_finetuning_of_the_same_recipe(train, tmp_path, monkeypatch):
-    first, _ = train(TUNED)
+def test_heads_are_never_paired_with_another_finetuning_of_the_same_recipe(train, tuned, tmp_path, monkeypatch):
+    first, _ = train(tuned)
     shutil.rmtree(tmp_path / "finetuning")
-    assert train(TUNED)[1] == ["finetuning"]
+    assert train(tuned)[1] == ["finetuning"]
     shutil.rmtree(tmp_path / "finetuning")
     step = Sgd.step  # as on a GPU, whose sums are not repeatable
     monkeypatch.setattr(Sgd, "step", lambda sgd, loss, *batch: step(sgd, lambda *b: 1.5 * loss(*b), *batch))
-    second, computed = train(TUNED)
+    second, computed = train(tuned)
     assert computed == ["finetuning", "features", "svms", "regression", "calibration"]
-    assert not np.array_equal(first.heads.regressors.weights, second.heads.regressors.weights)
+    assert not np.array_equal(first.weights["regressors.weights"], second.weights["regressors.weights"])
 
 
-def test_a_cache_too_small_for_anything_gives_the_same_result(train, tmp_path, monkeypatch):
-    roomy, _ = train()
+def test_a_cache_too_small_for_anything_gives_the_same_result(train, quick, tmp_path, monkeypatch):
+    roomy, _ = train(quick)
     monkeypatch.setenv("RCNN_CACHE_GB", "0.00001")
-    assert same(train(cache=tmp_path / "small")[0], roomy)
+    assert same(train(quick, cache=tmp_path / "small")[0], roomy)
 
 
 def test_evaluation_finds_what_detect_finds_and_never_sees_the_ground_truth(make_blobs, tiny, tmp_path):
-    """Trap 9: on the very images whose objects have cached rows, with boxes left as they were proposed."""
+    """The objects' own rows are in the cache, and would flatter the result. Only they have fractional corners."""
     data, recipe = make_blobs(4), rcnn.Recipe.preset("paper", tiny | {"refinement": "none"})
     data = replace(data, samples=[replace(sample, boxes=sample.boxes + 0.25) for sample in data])
     stages = Stages(data, recipe, Machine("cpu", cache=tmp_path))
@@ -126,11 +131,13 @@ def test_evaluation_finds_what_detect_finds_and_never_sees_the_ground_truth(make
 
 
 @pytest.mark.parametrize("classifier", ["svm", "softmax"])
-def test_regression_reads_pool5_while_the_classifier_reads_fc7(classifier, train):
-    """Trap 6."""
-    detector, computed = train(TUNED | {"classifier": classifier})
-    assert detector.heads.classifier.weights.shape == (2 + (classifier == "softmax"), 4096)
-    assert detector.heads.regressors.weights.shape == (8, 256)
+def test_regression_reads_pool5_while_the_classifier_reads_fc7(classifier, train, make_blobs):
+    """The paper's regressors read pool5, whichever layer is classified."""
+    detector, computed = train(
+        {"finetune.iterations": 1, "features.layer": "fc7", "classifier": classifier}, make_blobs(2)
+    )
+    assert detector.weights["classifier.weights"].shape == (2 + (classifier == "softmax"), 4096)
+    assert detector.weights["regressors.weights"].shape == (8, 256)
     assert ("svms" in computed) == (classifier == "svm")
 
 
@@ -141,6 +148,21 @@ def test_one_image_and_a_class_with_no_boxes(train, make_blobs):
 
 
 @pytest.mark.gpu
-def test_a_whole_run_on_cuda_agrees_with_the_cpu(train, make_blobs):
-    found = [rcnn.evaluate(train(device=device)[0], make_blobs(8, seed=1)) for device in ("cuda", "cpu")]
-    assert found[0]["voc07"]["mAP"] == pytest.approx(found[1]["voc07"]["mAP"], abs=0.1)
+def test_a_whole_run_on_cuda_agrees_with_the_cpu(train, make_blobs, tmp_path, monkeypatch):
+    """The card's crops differ by a grey level, so the two trainings cannot agree to the last bit."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    on_cpu, on_card = (train({"features.precision": "fp32"}, device=device)[0] for device in ("cpu", "cuda"))
+    on_cpu.save(tmp_path / "model")
+    moved_to_card, test = rcnn.Detector.load(tmp_path / "model", device="cuda"), make_blobs(8, seed=1)
+
+    def margins_and_boxes(detector):
+        """Of every proposal and class, before NMS."""
+        found = detector.model([InputImage.of(sample.image()) for sample in test], suppress=False)
+        found = found[(2 * found.origins + found.labels).argsort()]
+        return found.margins.cpu().numpy(), found.boxes.cpu().numpy()
+
+    expected_margins, expected_boxes = margins_and_boxes(on_cpu)
+    for detector, margin_error, pixels in [(moved_to_card, 0.03, 0.5), (on_card, 0.1, 1)]:
+        margins, boxes = margins_and_boxes(detector)
+        np.testing.assert_allclose(margins, expected_margins, atol=margin_error)
+        np.testing.assert_allclose(boxes, expected_boxes, atol=pixels)

@@ -5,9 +5,9 @@ import pytest
 
 import classic_rcnn as rcnn
 from classic_rcnn.recipe.auto import derive
-from classic_rcnn.runs import tuning_stage
 from classic_rcnn.runs.machine import Machine
-from classic_rcnn.runs.stages import Stages
+from classic_rcnn.runs.stages import CHECKPOINT, Stages
+from classic_rcnn.training import finetuning
 from classic_rcnn.training.sgd import Sgd
 
 both = pytest.mark.parametrize("preset", ["fast-rcnn", "faster-rcnn"])
@@ -53,11 +53,11 @@ def test_interrupted_training_goes_on_to_the_same_result(
         step(sgd, *batch)
 
     monkeypatch.setattr(Sgd, "step", interrupted)
-    monkeypatch.setattr(tuning_stage, "CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(finetuning, "CHECKPOINT_EVERY", 0)
     with pytest.raises(KeyboardInterrupt):
         rcnn.train(data, recipe, device="cpu", cache=tmp_path)
     resumed = Stages(data, recipe, Machine("cpu", 1, tmp_path))
-    cache, key = resumed.machine.cache, resumed.keys["finetuning"] + tuning_stage.CHECKPOINT
+    cache, key = resumed.machine.cache, resumed.keys["finetuning"] + CHECKPOINT
     cache.write(key, (checkpoint := cache.read(key)) | {"seconds": checkpoint["seconds"] + 3600})
     assert same(resumed.detector().detect(data[0].image(), 0), unbroken.detect(data[0].image(), 0))
     assert steps == [0, 1, 1, 2, 3]
@@ -99,7 +99,7 @@ def test_the_rpns_number_of_boxes_in_detection_needs_no_new_training(make_blobs,
     data, runs = make_blobs(2), []
     for recipe, limit in zip(recipes, (5, 9), strict=True):
         runs.append(run := Stages(data, recipe, Machine("cpu")))
-        assert list(map(len, run.proposals(run.detector(), data))) == [limit] * 2
+        assert list(map(len, run.proposals_in(run.detector(), data))) == [limit] * 2
     assert runs[0].keys == runs[1].keys
     assert runs[0].model_key != runs[1].model_key
 

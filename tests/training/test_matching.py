@@ -1,10 +1,10 @@
 import numpy as np
 
 from classic_rcnn.boxes import as_boxes
+from classic_rcnn.data.views import Truth
 from classic_rcnn.training.matching import (
     BACKGROUND,
     IGNORED,
-    Truth,
     regression_pairs,
     svm_negatives,
     svm_positives,
@@ -18,7 +18,7 @@ BOXES = as_boxes([[0, 0, 100, height] for height in (29, 30, 49, 50, 60, 61, 100
 
 
 def test_each_stage_has_its_own_rule():
-    """Trap 4: from 0.5 for the network, under 0.3 against the SVM, over 0.6 for regression."""
+    """The stages share no threshold: from 0.5 for the network, under 0.3 against the SVM, over 0.6 for regression."""
     assert window_labels(BOXES, TRUTH, 0.5).tolist() == [BACKGROUND] * 3 + [1] * 4
     assert svm_negatives(BOXES, TRUTH, 2, 0.3)[:, 1].tolist() == [True] + [False] * 6
     assert regression_pairs(BOXES, TRUTH, 0.6)[0].tolist() == [5, 6]

@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
+import torch
 
-from classic_rcnn.heads import Linear
+from classic_rcnn.model.heads import Linear
 from classic_rcnn.training.calibration import choose_threshold, fit_calibration
 from classic_rcnn.training.regression import fit_ridge
+
+
+def design(pool5):
+    """The rows, with a spare column for the constant."""
+    return torch.from_numpy(np.pad(pool5, ((0, 0), (0, 1))))
 
 
 @pytest.mark.parametrize("count", [12, 300])
@@ -15,14 +21,17 @@ def test_ridge_equals_the_originals_whitened_solution(count):
     whiten = vectors @ np.diag((values + 0.001) ** -0.5) @ vectors.T
     beta = np.linalg.solve(x.T @ x + 1000 * np.eye(41), x.T @ (offsets - mean) @ whiten)
 
-    fitted = fit_ridge(np.pad(pool5, ((0, 0), (0, 1))), offsets.astype(np.float32), Linear.zeros(4, 40), 6, 1000)
-    np.testing.assert_allclose(fitted(pool5), x @ beta @ np.linalg.inv(whiten) + mean, atol=1e-3)
+    fitted = fit_ridge(design(pool5), torch.from_numpy(offsets).float(), Linear.zeros(4, 40), 6, 1000)
+    np.testing.assert_allclose(fitted(torch.from_numpy(pool5)), x @ beta @ np.linalg.inv(whiten) + mean, atol=1e-3)
 
 
 def test_a_class_with_little_to_say_keeps_to_the_shared_regressor():
     rng = np.random.default_rng(0)
-    base, pool5 = Linear(rng.random((4, 9), np.float32), np.ones(4, np.float32)), rng.random((3, 9), np.float32)
-    fitted = fit_ridge(np.pad(pool5, ((0, 0), (0, 1))), base(pool5), base, 6, 1000)
+    base, pool5 = (
+        Linear(torch.from_numpy(rng.random((4, 9), np.float32)), torch.ones(4)),
+        rng.random((3, 9), np.float32),
+    )
+    fitted = fit_ridge(design(pool5), base(torch.from_numpy(pool5)), base, 6, 1000)
     np.testing.assert_allclose(fitted.weights, base.weights, atol=1e-5)
 
 

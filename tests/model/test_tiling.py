@@ -1,10 +1,19 @@
 import numpy as np
 import pytest
+import torch
 
-from classic_rcnn import Detections, Recipe
+from classic_rcnn import Recipe
 from classic_rcnn.data.tiles import views_of
+from classic_rcnn.model.postprocess import Prediction
+from classic_rcnn.model.tiling import gather
 
 TILED = Recipe.preset("modern", {"pooling.zoom": 1.0, "pooling.overlap": 0.25, "pooling.size": 400})
+
+
+def reported_by(view, boxes, labels):
+    """Those of the view's candidates that it answers for, in the pixels of the whole image."""
+    zeros, labels = torch.zeros(len(boxes)), torch.from_numpy(labels)
+    return gather([view], [Prediction(torch.from_numpy(boxes), zeros, zeros, labels, zeros, zeros)]).with_margins()
 
 
 def test_only_images_that_tiles_would_magnify_are_cut():
@@ -26,7 +35,7 @@ def test_some_view_answers_for_every_object_whole(size):
     for view in views_of(*size, TILED):
         local = boxes - view.origin
         whole = np.flatnonzero((local[:, :2] >= 0).all(axis=1) & (local[:, 2:] <= np.add(view.size, 1e-3)).all(axis=1))
-        found = view.report(Detections(local[whole], np.zeros(len(whole)), whole))
+        found = reported_by(view, local[whole], whole)
         np.testing.assert_allclose(found.boxes, boxes[found.labels], atol=1e-3)
         reported |= set(found.labels)
     assert len(reported) == len(boxes)
@@ -34,4 +43,4 @@ def test_some_view_answers_for_every_object_whole(size):
 
 def test_a_tile_does_not_answer_for_what_its_edge_cuts():
     boxes = np.array([[360, 10, 400, 40], [0, 10, 40, 40]], np.float32)
-    assert views_of(700, 50, TILED)[1].report(Detections(boxes, np.zeros(2), np.arange(2))).labels.tolist() == [1]
+    assert reported_by(views_of(700, 50, TILED)[1], boxes, np.arange(2)).labels.tolist() == [1]

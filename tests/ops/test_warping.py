@@ -4,7 +4,7 @@ import torch
 
 from classic_rcnn import RcnnError, warp
 from classic_rcnn.boxes import as_boxes
-from classic_rcnn.features.device_warping import DeviceImages
+from classic_rcnn.ops.card_warping import DeviceImages
 from classic_rcnn.ops.warping import IMAGENET_MEAN, fill_colours, place
 
 MODES = ["anisotropic", "square-context", "square-pad"]
@@ -31,7 +31,7 @@ def test_the_originals_geometry(interval, window, offset, length):
 
 @pytest.mark.parametrize("side", [100, 400])
 def test_context_is_in_output_pixels(side):
-    """Trap 2: whatever its size, the box lands on the central 195 pixels."""
+    """The context is not measured in the image's pixels: whatever its size, the box lands on the central 195 pixels."""
     image = np.zeros((600, 600, 3), np.uint8)
     image[100 : 100 + side, 100 : 100 + side] = 255
     inside = np.flatnonzero(warp(image, [[100, 100, 100 + side, 100 + side]])[0, 113, :, 0] > 127)
@@ -39,7 +39,7 @@ def test_context_is_in_output_pixels(side):
 
 
 def test_what_lies_outside_the_image_is_the_mean():
-    """Trap 2: not black, and not the rest stretched."""
+    """That part must not be black, and the rest must not be stretched over it."""
     crop = warp(WHITE, [[0, 0, 100, 100]])[0]
     assert (crop[:16] == IMAGENET_MEAN).all()
     assert (crop[:, :16] == IMAGENET_MEAN).all()
@@ -47,7 +47,7 @@ def test_what_lies_outside_the_image_is_the_mean():
 
 
 def test_no_antialiasing():
-    """Trap 3: shrunk by three, one-pixel stripes are sampled, where antialiasing would blur them to grey."""
+    """Shrunk by three, one-pixel stripes are sampled, where antialiasing would blur them to grey."""
     stripes = np.zeros((96, 96, 3), np.uint8)
     stripes[:, ::2] = 255
     assert set(np.unique(warp(stripes, [[0, 0, 96, 96]], size=32, context=0))) == {0, 255}
@@ -92,6 +92,6 @@ def test_the_batched_warp_for_cards_agrees(device, mode, context):
     for number, image in enumerate(images):
         placement = place(boxes, held.sizes[number], mode=mode, size=48, context=context)
         colours = fill_colours(image, boxes, "box-mean", IMAGENET_MEAN)
-        crops = held.warp(np.full(len(boxes), number), placement, colours, 48).cpu().numpy()
+        crops = held.warp(held.plan(np.full(len(boxes), number), placement, colours), 48).cpu().numpy()
         expected = warp(image, boxes, mode=mode, size=48, context=context, fill="box-mean")
         assert np.abs(crops.astype(int) - expected).max() <= 1

@@ -68,5 +68,5 @@ def test_a_files_fault_names_the_file(tmp_path):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE) == list(Recipe().flat())

@@ -149,7 +149,7 @@ def test_one_image_and_a_class_with_no_boxes(train, make_blobs):
 
 @pytest.mark.gpu
 def test_a_whole_run_on_cuda_agrees_with_the_cpu(train, make_blobs, tmp_path, monkeypatch):
-    """The card's crops differ by a grey level, so the two trainings cannot agree to the last bit."""
+    """The card's crops differ by a grey level, and LinearSVC stops early, so two trainings' margins differ by 0.1."""
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     on_cpu, on_card = (train({"features.precision": "fp32"}, device=device)[0] for device in ("cpu", "cuda"))
     on_cpu.save(tmp_path / "model")
@@ -162,7 +162,7 @@ def test_a_whole_run_on_cuda_agrees_with_the_cpu(train, make_blobs, tmp_path, mo
         return found.margins.cpu().numpy(), found.boxes.cpu().numpy()
 
     expected_margins, expected_boxes = margins_and_boxes(on_cpu)
-    for detector, margin_error, pixels in [(moved_to_card, 0.03, 0.5), (on_card, 0.1, 1)]:
+    for detector, margin_error, pixels in [(moved_to_card, 0.03, 0.1), (on_card, 0.2, 0.25)]:
         margins, boxes = margins_and_boxes(detector)
         np.testing.assert_allclose(margins, expected_margins, atol=margin_error)
         np.testing.assert_allclose(boxes, expected_boxes, atol=pixels)

@@ -15,9 +15,9 @@ LAYERS = [
     {"detector"},
     {"model"},
     {"ops", "proposals", "evaluation"},
-    {"detections", "outputs"},
+    {"detections"},
     {"data", "recipe", "boxes"},
-    {"arrays", "errors", "files", "progress", "threads", "units", "__init__", "__version__"},
+    {"arrays", "errors", "files", "outputs", "progress", "threads", "units", "__init__", "__version__"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

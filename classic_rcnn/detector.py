@@ -1,6 +1,7 @@
 """The trained detector: detect, save, load."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,7 @@ from classic_rcnn.model.images import InputImage
 from classic_rcnn.model.own_parts import OwnParts, ProposerFunction
 from classic_rcnn.model.rcnn import RCNN
 from classic_rcnn.model.tiling import detect_in
+from classic_rcnn.model.warped_features import job_on_images
 from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.precision import choose_device, resolve_precision, runs_well
 from classic_rcnn.ops.seeding import seeded
@@ -85,6 +87,10 @@ class Detector:
         least, workers = thresholds(self.classes, min_score, self.min_score), default_jobs(jobs)
         images = stream(lambda source: InputImage.of(self.read(source)), each_image(sources, every), workers)
         return self._named(detect_in(self.model, images, self.recipe, least, workers))
+
+    def job_of(self, images: int) -> AbstractContextManager[None]:
+        """Around detection in so many images. On a card, a long job is then compiled from its start."""
+        return job_on_images(images, self.recipe)
 
     def _named(self, results: Iterable[tuple[InputImage, Detections]]) -> Iterator[Detections]:
         return (replace(found, classes=self.classes, image=image.pixels) for image, found in results)

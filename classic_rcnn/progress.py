@@ -3,11 +3,9 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
+from classic_rcnn.threads import Item
 from classic_rcnn.units import duration
-
-Item = TypeVar("Item")
 
 _LOG_EVERY = 20  # seconds between lines where there is no terminal to draw a bar in
 

@@ -12,7 +12,8 @@ from classic_rcnn.training.train import calibrate
 
 
 def main(run: Run, picture: Path) -> None:
-    calibrate(run.stages)
+    if not run.is_trained:
+        calibrate(run.stages)
     metrics = run.evaluate()  # each image goes through RCNN.forward, in classic_rcnn/model/rcnn.py
     print_metrics(metrics)
     print(f"The model is in {run.folder / 'model'}, and the report in {run.folder / 'report.html'}.")

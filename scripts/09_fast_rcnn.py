@@ -15,8 +15,9 @@ from classic_rcnn.training.train import fine_tune, propose
 
 
 def main(run: Run, picture: Path) -> None:
-    propose(run.stages)
-    fine_tune(run.stages)
+    if not run.is_trained:
+        propose(run.stages)
+        fine_tune(run.stages)
     print_metrics(run.evaluate())
 
     detector, image = run.train(), run.splits.test[0].image()

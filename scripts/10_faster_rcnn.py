@@ -17,7 +17,8 @@ from classic_rcnn.training.train import fine_tune
 
 
 def main(run: Run, picture: Path) -> None:
-    fine_tune(run.stages)
+    if not run.is_trained:
+        fine_tune(run.stages)
     print_metrics(run.evaluate())
 
     detector, test = run.train(), run.splits.test

@@ -54,7 +54,7 @@ def detect(
     from classic_rcnn.threads import default_jobs
 
     detector = Detector.load(model, device=device).with_settings(min_score=asked, nms_iou=nms_iou)
-    with folder.open(detector.classes) as rows:
+    with folder.open(detector.classes) as rows, detector.job_of(len(inputs)):
         faults = detect_all(detector, folder, rows, default_jobs(jobs), every)
         if as_json:
             print_json_list(row.document() for row in rows)

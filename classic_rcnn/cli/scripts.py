@@ -29,9 +29,6 @@ SCRIPTS = {
     "evaluation": "08_detection.py",
 }
 
-#: The scripts whose stage is not named as they are: warping comes within fine-tuning, and evaluation after calibration.
-_STAGE_OF = {"warping": "finetuning", "evaluation": "calibration"}
-
 #: Each of these trains in one stage, and so has one script.
 SUCCESSOR_SCRIPTS = {"fast-rcnn": "09_fast_rcnn.py", "faster-rcnn": "10_faster_rcnn.py"}
 
@@ -85,8 +82,9 @@ def later_script(stage: str, body: Body) -> None:
                 if earlier in run.keys and earlier not in run.record.stages:
                     raise RcnnError(f"{folder}: run scripts/{SCRIPTS[earlier]} {folder} first")
             # The stages before the script's own are read from the cache, and its own is put on record after it.
-            for earlier in takewhile(lambda name: name != _STAGE_OF.get(stage, stage), STAGES):
-                run.complete(earlier)
+            if stage in STAGES or (stage == "evaluation" and not run.is_trained):
+                for earlier in takewhile(lambda name: name not in (stage, "calibration"), STAGES):
+                    run.complete(earlier)
             _perform(SCRIPTS[stage], body, run, stage)
 
     _launch(command, body.__globals__["__doc__"])

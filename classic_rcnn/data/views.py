@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from classic_rcnn.boxes import area, clip, sizes
 from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.tiles import View, views_of
 from classic_rcnn.recipe.recipe import Recipe
-
-Result = TypeVar("Result")
+from classic_rcnn.threads import Result
 
 _LEAST_VISIBLE = 0.5
 

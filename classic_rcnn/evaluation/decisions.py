@@ -12,7 +12,7 @@ from classic_rcnn.evaluation.voc import Matches
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class ThresholdCounts:
     """The detections that each of some thresholds would keep."""
 
     thresholds: np.ndarray
@@ -21,7 +21,7 @@ class Sweep:
     objects: int
 
     @classmethod
-    def of(cls, classes: Iterable[Matches], at: Sequence[float] | np.ndarray) -> "Sweep":
+    def of(cls, classes: Iterable[Matches], at: Sequence[float] | np.ndarray) -> "ThresholdCounts":
         found, hits, objects = np.zeros(len(at), int), np.zeros(len(at), int), 0
         for ranked in classes:
             kept = np.searchsorted(-ranked.scores, -np.asarray(at), side="right")

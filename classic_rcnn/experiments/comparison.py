@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from joblib.externals import loky
 
@@ -26,9 +25,7 @@ from classic_rcnn.runs.results_folder import claim_results
 from classic_rcnn.runs.run import Run
 from classic_rcnn.runs.search_store import search_key
 from classic_rcnn.runs.source import Source
-from classic_rcnn.threads import torch_threads
-
-Result = TypeVar("Result")
+from classic_rcnn.threads import Result, torch_threads
 
 _TIMED_IMAGES, _TIMED_SECONDS = 12, 20  # whichever comes first
 _SHOWN_IMAGES = 4

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from classic_rcnn.data.resizing import STRIDE, Size, input_size, resized
+from classic_rcnn.data.resizing import STRIDE, ImageSize, input_size, resized
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.model.convnet import AlexNet, Chain, ConvNet, OwnNet
 from classic_rcnn.model.images import Images, InputImage
@@ -21,19 +21,19 @@ class WholeImageBackbone(Backbone):
     def __init__(self, convnet: ConvNet, size: int) -> None:
         super().__init__()
         self.convnet, self.size = convnet, size
-        self.stride, self.channels = convnet.stride, convnet.map_shape(max(convnet.least_input, 2 * STRIDE))[0]
+        self.stride, self.channels = convnet.stride, convnet.map_shape(4 * convnet.stride)[0]
 
-    def input_size(self, size: Size) -> Size:
+    def input_size(self, size: ImageSize) -> ImageSize:
         """The size at which the network sees an image of this size."""
         raise NotImplementedError
 
-    def resize(self, pixels: np.ndarray, size: Size) -> np.ndarray:
+    def resize(self, pixels: np.ndarray, size: ImageSize) -> np.ndarray:
         return resized(pixels, size)
 
     def prepare(self, image: InputImage) -> None:
         self._input(image)
 
-    def map_size(self, size: Size) -> int:
+    def map_size(self, size: ImageSize) -> int:
         return math.prod(self.input_size(size)) * self.channels // self.stride**2
 
     def _input(self, image: InputImage) -> np.ndarray:
@@ -43,13 +43,13 @@ class WholeImageBackbone(Backbone):
 class FrozenBackbone(WholeImageBackbone):
     """A pretrained network that never changes, so that an image's map is computed once for good."""
 
-    def input_size(self, size: Size) -> Size:
+    def input_size(self, size: ImageSize) -> ImageSize:
         """The longer side is ``pooling.size``, and both are whole cells."""
         cells = np.rint(np.array(size) * (self.size / max(size)) / self.stride).astype(int)
         width, height = np.maximum(cells * self.stride, self.convnet.least_input).tolist()
         return width, height
 
-    def resize(self, pixels: np.ndarray, size: Size) -> np.ndarray:
+    def resize(self, pixels: np.ndarray, size: ImageSize) -> np.ndarray:
         shrinks = max(pixels.shape[:2]) > self.size
         return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
 
@@ -92,7 +92,7 @@ class SharedBackbone(WholeImageBackbone):
         self.first_centre = first_centre  #: where, in pixels, the map's first cell is centred
         self._early = early
 
-    def input_size(self, size: Size) -> Size:
+    def input_size(self, size: ImageSize) -> ImageSize:
         return input_size(size, self.size)
 
     def forward(self, images: Images) -> Maps:

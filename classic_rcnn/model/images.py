@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from classic_rcnn.data.resizing import Size
+from classic_rcnn.data.resizing import ImageSize
 from classic_rcnn.data.tiles import View
 from classic_rcnn.data.views import SampleView
-
-Result = TypeVar("Result")
+from classic_rcnn.threads import Result
 
 
 @dataclass(eq=False)
 class InputImage:
-    size: Size
+    size: ImageSize
     read: Callable[[], np.ndarray]
     #: Boxes to score in place of the proposer's.
     proposals: np.ndarray | None = None

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from classic_rcnn.arrays import Arrays
-from classic_rcnn.data.resizing import Size
+from classic_rcnn.data.resizing import ImageSize
 from classic_rcnn.model.images import Images, InputImage
 
 
@@ -54,7 +54,7 @@ class Backbone(Part):
     def forward(self, images: Images) -> Maps:
         return []
 
-    def map_size(self, size: Size) -> int:
+    def map_size(self, size: ImageSize) -> int:
         """How many numbers the map of such an image has."""
         return 0
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from classic_rcnn.boxes import clip, decode, from_centres, sizes
-from classic_rcnn.data.resizing import STRIDE, Size, input_size, input_zoom
+from classic_rcnn.data.resizing import STRIDE, ImageSize, input_size, input_zoom
 from classic_rcnn.model.images import Images, InputImage
 from classic_rcnn.model.parts import Maps, Proposer
 from classic_rcnn.ops.batching import by_shape, upload
@@ -75,7 +75,7 @@ class RegionProposalNetwork(Proposer):
 
         return by_shape(outputs, [feature_map.cells for feature_map in maps])
 
-    def proposals(self, outputs: AnchorOutputs, size: Size) -> Tensor:
+    def proposals(self, outputs: AnchorOutputs, size: ImageSize) -> Tensor:
         """Move the anchors, clip them, drop the small ones, and take the best that survive NMS in an image of ``size``.
 
         No gradient passes through the corners, which makes the joint training approximate.

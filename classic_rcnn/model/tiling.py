@@ -17,9 +17,11 @@ from classic_rcnn.model.proposers import SearchProposer
 from classic_rcnn.model.rcnn import RCNN
 from classic_rcnn.ops.batching import BatchSize
 from classic_rcnn.recipe.recipe import Recipe
+from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.threads import Item, Result, stream
 
 _IMAGES_ON_CARD = 8
+_BOXES_IN_NMS = 25_000  # past so many, torchvision's NMS waits for the card after each class of each image
 _card = threading.RLock()  # threads that share a model take turns there, and prepare their own images meanwhile
 
 
@@ -38,23 +40,24 @@ def in_batches(
     prepare: Callable[[Item], object],
     device: torch.device,
     workers: int | None,
+    most: int = _IMAGES_ON_CARD,
 ) -> Iterator[Result]:
     """Call ``function`` on batches of items, in order and in bounded memory.
 
     On a CPU each of the ``workers`` takes one item at a time; with None, one item has all of torch's threads.
-    A card takes several items at once, while the workers ``prepare`` the next ones.
+    A card takes ``most`` items at once, while the workers ``prepare`` the next ones.
     """
     if device.type == "cpu":
         alone = ([item] for item in items)
         yield from map(function, alone) if workers is None else stream(function, alone, workers)
         return
-    size = BatchSize(_IMAGES_ON_CARD)
+    size = BatchSize(most)
 
     def prepared(item: Item) -> Item:
         prepare(item)
         return item
 
-    ready = map(prepared, items) if workers is None else stream(prepared, items, workers, ahead=2 * size.count)
+    ready = map(prepared, items) if workers is None else stream(prepared, items, workers, ahead=2 * _IMAGES_ON_CARD)
     while batch := list(islice(ready, size.count)):
         with _card:
             results = size.map(function, batch, device)
@@ -77,7 +80,9 @@ def detect_in(
         return [(view, own, is_final) for view, own in zip(batch, found.by_image(len(batch)), strict=True)]
 
     every_view = chain.from_iterable(map(views, images))
-    results = in_batches(predict, every_view, lambda view: model.prepare(view.input), model.device, workers)
+    candidates = len(model.classifier.calibration) * resolved(model.nms.max_candidates)
+    most = int(np.clip(_BOXES_IN_NMS // candidates, 1, _IMAGES_ON_CARD))
+    results = in_batches(predict, every_view, lambda view: model.prepare(view.input), model.device, workers, most)
     for image, group in groupby(chain.from_iterable(results), key=lambda result: result[0].image):
         own, parts, is_final = zip(*((view.view, found, final) for view, found, final in group), strict=True)
         found = parts[0] if is_final[0] else model.suppress(gather(own, parts))[0]

@@ -5,6 +5,8 @@ blocks of 4 x 4 pixels, which have 48. And max pooling may come before the bias 
 then have a quarter of the values to work on.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,7 +16,7 @@ from classic_rcnn.ops.compiling import CompiledWhenLong
 _PADDINGS, _POOLED = (0, 2, 1, 1, 1), (0, 1, 4)
 
 
-@CompiledWhenLong
+@partial(CompiledWhenLong, dynamic=False)
 def alexnet_pool5(pixels: Tensor, mean: Tensor, deviation: Tensor, *parameters: Tensor) -> Tensor:
     """RGB uint8 ``(N, H, W, 3)`` to pool5. ``parameters`` are each convolution's weight and bias in turn."""
     maps = ((pixels - mean) / deviation).to(parameters[0].dtype)

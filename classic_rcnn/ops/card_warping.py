@@ -23,6 +23,10 @@ class DeviceImages:
         for image, start, end in zip(images, self._starts, ends, strict=True):
             self._pixels[start:end] = upload(image, device).view(-1, 3)
 
+    @property
+    def is_compiled(self) -> bool:
+        return _gather.is_compiled
+
     def plan(self, which: np.ndarray, placement: Placement, colours: np.ndarray) -> Tensor:
         """A row for each crop from the images numbered ``which``, on the device, for :meth:`warp`."""
         table = np.column_stack([*placement, colours, self._starts[which], self.sizes[which, 0]])

@@ -19,24 +19,33 @@ _expected = 0
 def job_of(batches: int) -> Iterator[None]:
     """Say how many batches the block will take, so that a long job is compiled from its start."""
     global _expected
-    before, _expected = _expected, batches
+    before, cudnn = (_expected, torch.backends.cudnn.benchmark), torch.backends.cudnn
+    _expected = batches
+    cudnn.benchmark |= batches >= LONG_JOB  # cuDNN then times its algorithms for each shape, and keeps the fastest
     try:
         yield
     finally:
-        _expected = before
+        _expected, cudnn.benchmark = before
 
 
 class CompiledWhenLong:
     """A function on a card's tensors. It runs as written in a short job, and wherever compiling fails."""
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    def __init__(self, function: Callable[..., Tensor], dynamic: bool | None = None) -> None:
+        """``dynamic`` is as for ``torch.compile``: False compiles the fastest code for each shape that is met."""
+        self.dynamic = dynamic
         self.function, self.calls, self.has_failed = function, 0, False
         self._compiled: Callable[..., Tensor] | None = None
         self._has_backward = False
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the next call will be."""
+        return not self.has_failed and (self._compiled is not None or max(self.calls, _expected) >= LONG_JOB)
+
     def __call__(self, *arguments: Any) -> Tensor:
         self.calls += 1
-        if not self.has_failed and (self._compiled or max(self.calls, _expected) >= LONG_JOB):
+        if self.is_compiled:
             try:
                 return self._call_compiled(*arguments)
             except torch.OutOfMemoryError:
@@ -47,7 +56,7 @@ class CompiledWhenLong:
         return self.function(*arguments)
 
     def _call_compiled(self, *arguments: Any) -> Tensor:
-        self._compiled = self._compiled or torch.compile(self.function)
+        self._compiled = self._compiled or torch.compile(self.function, dynamic=self.dynamic)
         result = self._compiled(*arguments)
         if result.requires_grad and not self._has_backward:
             # The backward pass is compiled on its first use, which must be here, where a failure is caught.

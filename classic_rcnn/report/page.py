@@ -9,7 +9,7 @@ import numpy as np
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.detections import Detections, thresholds
 from classic_rcnn.evaluation import voc
-from classic_rcnn.evaluation.decisions import Sweep, confusion_matrix
+from classic_rcnn.evaluation.decisions import ThresholdCounts, confusion_matrix
 from classic_rcnn.evaluation.metrics import threshold_notes
 from classic_rcnn.evaluation.mistakes import FALSE_POSITIVES, MISSES, Cause, find_mistakes
 from classic_rcnn.recipe.recipe import Recipe
@@ -69,7 +69,7 @@ def write_report(
     least = dict(zip(data.classes, thresholds(data.classes, min_score).tolist(), strict=True))
     shared = None if isinstance(min_score, Mapping) else min_score
     curves = voc.to_curves(matches)
-    sweeps = {name: Sweep.of([matches[name]], _STEPS) for name in curves}
+    sweeps = {name: ThresholdCounts.of([matches[name]], _STEPS) for name in curves}
     mistakes = find_mistakes(data, found, proposals, min_score=min_score, nms_iou=resolved(recipe.nms.iou))
     plotted = plots.best_and_worst(metrics["voc07"]["per_class"])
     write_page(
@@ -81,9 +81,11 @@ def write_report(
         objects={name: matches[name].objects for name in curves},
         reach="their class's threshold" if shared is None else f"a score of {shared:.3g}",
         curves={name: plots.class_curve(curves[name], least[name]) for name in plotted},
-        choices={name: (Sweep.of([matches[name]], [least[name]]), sweep) for name, sweep in sweeps.items()},
+        choices={name: (ThresholdCounts.of([matches[name]], [least[name]]), sweep) for name, sweep in sweeps.items()},
         sweeps={name: plots.threshold_curves(sweeps[name], least[name]) for name in plotted},
-        whole_sweep=plots.threshold_curves(Sweep.of(matches.values(), _STEPS), shared) if len(curves) > 1 else None,
+        whole_sweep=plots.threshold_curves(ThresholdCounts.of(matches.values(), _STEPS), shared)
+        if len(curves) > 1
+        else None,
         causes=_CAUSES,
         false_positives={cause: len(mistakes.of(cause)) for cause in FALSE_POSITIVES},
         misses={cause: len(mistakes.of(cause)) for cause in MISSES},

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from classic_rcnn.evaluation.decisions import Sweep
+from classic_rcnn.evaluation.decisions import ThresholdCounts
 from classic_rcnn.evaluation.outcomes import envelope
 from classic_rcnn.evaluation.voc import Curve
 from classic_rcnn.files import write_file
@@ -76,7 +76,7 @@ def class_curve(curve: Curve, min_score: float) -> Figure:
     return figure
 
 
-def threshold_curves(sweep: Sweep, min_score: float | None) -> Figure:
+def threshold_curves(sweep: ThresholdCounts, min_score: float | None) -> Figure:
     """A small plot of precision and recall against the threshold, over one of the count. It names nothing."""
     figure, shares = new_plot("", "Per cent", height=2.7, width=1.9)
     figure.set_layout_engine("none")

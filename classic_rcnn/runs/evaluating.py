@@ -35,5 +35,6 @@ def evaluate(
         notes.append(f"Classes that the model does not know, and so never finds: {listed(unknown)}.")
 
     results = detector.detect_many((sample.path or sample.pixels for sample in data), 0, jobs=jobs)
-    found = [replace(some, image=None) for some in track(results, len(data), "detection")]  # pixels would fill memory
+    with detector.job_of(len(data)):  # the images are dropped, since they would not all fit in memory
+        found = [replace(some, image=None) for some in track(results, len(data), "detection")]
     return compute_metrics(data, found, least, notes)

@@ -93,7 +93,7 @@ def module_key(module: torch.nn.Module, side: int) -> str:
         described += [type(layer).__qualname__, repr(plain)]
         with suppress(OSError, TypeError):  # a class that was typed at a prompt has no source
             described.append(inspect.getsource(layer.forward))
-    with seeded(0), torch.no_grad(), suppress(RuntimeError):  # a size that it refuses is reported when it is built
+    with seeded(0), torch.no_grad(), suppress(RuntimeError, AssertionError):  # a size that it refuses is reported later
         noise = torch.randint(256, (1, side // 8 + 1, side // 8 + 1, 3), dtype=torch.uint8)
         described.append(convnet(noise.repeat_interleave(8, 1).repeat_interleave(8, 2)[:, :side, :side]).numpy())
     return fingerprint("module", described, [np.asarray(value) for value in convnet.state_dict().values()])

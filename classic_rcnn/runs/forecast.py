@@ -10,6 +10,7 @@ from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.views import sample_views
 from classic_rcnn.model.build import build, build_search
 from classic_rcnn.model.images import InputImage
+from classic_rcnn.model.warped_features import BATCH
 from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.precision import training_precision
 from classic_rcnn.ops.seeding import seeded
@@ -20,13 +21,12 @@ from classic_rcnn.runs.feature_store import feature_bytes
 from classic_rcnn.runs.search_store import search_key
 from classic_rcnn.runs.stages import Stages
 from classic_rcnn.threads import torch_threads
+from classic_rcnn.training import calibration
 from classic_rcnn.training.state import Training
 
-_PROBE_BOXES = {"cpu": 16, "cuda": 512}
 _TRAINING_PASSES = 4  # a step of SGD, in forward passes
 _INT8_SPEED = 2  # against floats
 _READING, _MINING = 3e-9, 3e-9  # core-seconds for each number of each box's row
-_CALIBRATION_VIEWS = 400
 
 
 class _Costs(NamedTuple):
@@ -74,7 +74,7 @@ class Forecast:
         numbers = for_recipe.typical_count(recipe) * costs.row_width if training.device.type == "cpu" else 0
         if is_due(keys.get("svms")):
             self.seconds += resolved(recipe.svm.passes) * len(train) * numbers * (_READING + _MINING)
-        calibrated = min(len(train), _CALIBRATION_VIEWS) * is_due(keys.get("calibration"))
+        calibrated = min(len(train), calibration.MOST_VIEWS) * is_due(keys.get("calibration"))
         self.seconds += (calibrated + len(test)) * numbers * _READING
 
     def _search_seconds(self, training: Training) -> float:
@@ -100,7 +100,7 @@ def _measured(training: Training) -> _Costs:
         model = build(recipe, len(training.data.classes), training.own)
     network_bytes = 4 * sum(parameter.numel() for parameter in model.network.parameters())
     model.accelerate(device)
-    pixels, count, boxes = view.image(), _PROBE_BOXES[device.type], for_recipe.typical_count(recipe)
+    pixels, count, boxes = view.image(), BATCH[device.type], for_recipe.typical_count(recipe)
     probes = upload(np.tile(np.array([0, 0, *view.view.size], np.float32), (count, 1)), device)
 
     def convolutions() -> object:

@@ -5,20 +5,17 @@ from functools import cached_property
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.progress import track
 from classic_rcnn.runs.cache import Cache
-from classic_rcnn.threads import default_jobs, stream
+from classic_rcnn.threads import Item, Result, default_jobs, stream
 
 if TYPE_CHECKING:
     import torch
 
     from classic_rcnn.runs.cluster import Cluster
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class MachineOptions(NamedTuple):

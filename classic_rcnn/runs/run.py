@@ -108,6 +108,11 @@ class Run:
             "evaluation": stages.evaluation_key(test),
         }
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether the folder has this run's model, so that no stage is needed, whatever the cache has lost."""
+        return "model" in self.record.stages
+
     def complete(self, stage: str) -> None:
         """Compute a stage, with any before it, and record them. A stage that the recipe skips is no work."""
         if stage in self.stages.keys:
@@ -127,7 +132,8 @@ class Run:
             self.complete(stage)
         detector = self.stages.detector()
         if not detector.can_be_saved:
-            say(f"The classifier is not linear, and a model is never pickled, so {self.folder} gets no model.")
+            earlier = f" The model in {self.folder} is still the earlier one." * (self.folder / "model").exists()
+            say(f"The classifier is not linear, and a model is never pickled, so this one is not saved.{earlier}")
             return detector
         detector.save(self.folder / "model")
         # An evaluation of this same run stays until it is written anew. Any other speaks of a model that has gone.

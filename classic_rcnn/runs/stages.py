@@ -16,6 +16,7 @@ from classic_rcnn.model.own_parts import NO_OWN_PARTS, OwnParts
 from classic_rcnn.model.proposers import Search
 from classic_rcnn.model.rcnn import RCNN
 from classic_rcnn.model.tiling import detect_in, proposals_in
+from classic_rcnn.model.warped_features import job_on_images
 from classic_rcnn.progress import say, track
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs import fingerprints
@@ -37,7 +38,8 @@ class Stages(Training):
         super().__init__(data, recipe, machine.device, machine.jobs, own)
         self.machine, self.cache = machine, machine.cache
         self.search = partial(cached_search, self.recipe, self.cache) if own.proposer is None else _once(self.search)
-        self._own_code = "" if own.backbone is None else fingerprints.module_key(own.backbone, self.recipe.warp.size)
+        side = self.recipe.warp.size if self.recipe.reads("warp") else 224  # which the usual strides all divide
+        self._own_code = "" if own.backbone is None else fingerprints.module_key(own.backbone, side)
         #: A fingerprint for each of the recipe's stages, in order; and one for the rows that the heads read.
         self.keys, self.rows_key = fingerprints.stage_keys(self, self._own_code)
         self.model_key = fingerprints.model_key(self, self.keys)
@@ -112,7 +114,8 @@ class Stages(Training):
         depth, suffix = detector.depth, "" if detector.depth == "contrast" else detector.depth
         images = (InputImage((s.width, s.height), partial(s.image, depth), content=s.digest + suffix) for s in data)
         found = detect_in(model, images, detector.recipe, None, self.jobs)
-        return [detections for _, detections in track(found, len(data), "detection")]
+        with job_on_images(len(data), self.recipe):
+            return [detections for _, detections in track(found, len(data), "detection")]
 
     def proposals_in(self, detector: Detector, data: Dataset) -> list[np.ndarray]:
         """The boxes that the detector scores in each image."""

@@ -22,7 +22,7 @@ from classic_rcnn.progress import track
 from classic_rcnn.training.state import Training
 
 FOLDS = 3
-_VIEWS, _OBJECTS = 400, 1200  # that calibration looks at, whichever comes first
+MOST_VIEWS, _MOST_OBJECTS = 400, 1200  # that calibration looks at, whichever comes first
 _MOST_FOLD_SVMS = 64
 _SHARED_FREEDOM = 10  # the curve that all classes share is penalised a hundred times less than a class's own part
 _LEAST_SLOPE = 0.1
@@ -49,7 +49,9 @@ def folds_of(training: Training) -> tuple[np.ndarray, int]:
 
 def _share(training: Training) -> float:
     """Of the images, that calibration needs."""
-    return min(_VIEWS / len(training.views), _OBJECTS / sum(len(view.truth.boxes) for view in training.views), 1)
+    return min(
+        MOST_VIEWS / len(training.views), _MOST_OBJECTS / sum(len(view.truth.boxes) for view in training.views), 1
+    )
 
 
 def detect_in_folds(training: Training) -> tuple[Detections, np.ndarray, int]:

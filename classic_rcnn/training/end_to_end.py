@@ -24,7 +24,15 @@ from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.threads import stream
 from classic_rcnn.training.finetuning import Task, new_layer
 from classic_rcnn.training.matching import anchor_labels, best_match, window_labels
-from classic_rcnn.training.scenes import UNUSED, Scene, Targets, concatenated, sample_boxes, scene_of, scene_order
+from classic_rcnn.training.sampling import (
+    UNUSED,
+    Targets,
+    TrainingImage,
+    concatenated,
+    image_order,
+    sample_boxes,
+    training_image,
+)
 from classic_rcnn.training.state import Training
 
 _DEVIATIONS = (0.1, 0.1, 0.2, 0.2)  # of the offsets, where the proposals are not known beforehand
@@ -106,22 +114,24 @@ class JointTask(Task):
         assert isinstance(self.model.backbone, SharedBackbone)
         self.model.backbone.freeze([name.removeprefix("backbone.body.") for name in new_layers])
 
-    def batches(self, iterations: range) -> Iterator[tuple[list[Scene]]]:
-        def read(drawn: list[tuple[int, bool]]) -> tuple[list[Scene]]:
-            scenes = [scene_of(self.views[n], self.proposals[n] if self.proposals else None, flip) for n, flip in drawn]
-            for scene in scenes:
-                self.model.backbone.prepare(scene.image)
-            return (scenes,)
+    def batches(self, iterations: range) -> Iterator[tuple[list[TrainingImage]]]:
+        def read(drawn: list[tuple[int, bool]]) -> tuple[list[TrainingImage]]:
+            batch = [
+                training_image(self.views[n], self.proposals[n] if self.proposals else None, flip) for n, flip in drawn
+            ]
+            for one in batch:
+                self.model.backbone.prepare(one.image)
+            return (batch,)
 
-        order = scene_order(len(self.views), iterations, self.recipe)
+        order = image_order(len(self.views), iterations, self.recipe)
         # A card would wait for its images, and a CPU has no core to spare for reading ahead.
         return stream(read, order, min(self.jobs, 3) + 1) if self.mean.is_cuda else map(read, order)
 
-    def loss(self, scenes: Sequence[Scene]) -> Tensor:
-        images, device, settings = [scene.image for scene in scenes], self.mean.device, self.recipe.finetune
-        truths = [Truth(*(upload(column, device) for column in vars(scene.truth).values())) for scene in scenes]
+    def loss(self, batch: Sequence[TrainingImage]) -> Tensor:
+        images, device, settings = [one.image for one in batch], self.mean.device, self.recipe.finetune
+        truths = [Truth(*(upload(column, device) for column in vars(one.truth).values())) for one in batch]
         maps = self.model.backbone(images)
-        proposals, rpn_loss = self._propose(scenes, truths, maps)
+        proposals, rpn_loss = self._propose(batch, truths, maps)
 
         # Each image gives its share of the batch, and its objects are among the boxes (Fast R-CNN, section 2.3).
         foreground = math.ceil(settings.foreground / self.recipe.roi.images)
@@ -139,9 +149,11 @@ class JointTask(Task):
         offsets = self.offsets(fc7).float().unflatten(1, (-1, 4))
         return detection_loss(self.softmax(fc7).float(), offsets, targets) + rpn_loss
 
-    def _propose(self, scenes: Sequence[Scene], truths: list[Truth], maps: Maps) -> tuple[list[Tensor], Tensor | float]:
+    def _propose(
+        self, batch: Sequence[TrainingImage], truths: list[Truth], maps: Maps
+    ) -> tuple[list[Tensor], Tensor | float]:
         """Each image's proposals, and the proposer's own loss."""
-        rpn, images = self.model.proposer, [scene.image for scene in scenes]
+        rpn, images = self.model.proposer, [one.image for one in batch]
         if not isinstance(rpn, RegionProposalNetwork):
             return self.model.propose(images, maps), 0.0
         scored = list(zip(rpn.score_anchors(maps), (image.size for image in images), strict=True))

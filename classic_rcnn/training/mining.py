@@ -14,6 +14,7 @@ from torch import Tensor
 
 from classic_rcnn.model.heads import Estimators, Linear
 from classic_rcnn.ops.batching import free_memory, joined, upload
+from classic_rcnn.progress import say
 from classic_rcnn.recipe.settings import Svm
 from classic_rcnn.training.estimators import fit_estimators
 from classic_rcnn.training.solvers import ROUNDED_HINGE, SQUARED_HINGE, fit_joint, fit_liblinear, in_floats
@@ -98,12 +99,8 @@ class Miner:
         """
         first = next(positives)
         classes, width, device = first.targets.shape[1], first.features.shape[1], first.features.device
-        self.svms, self.scale, self.settings, self.estimator = (
-            Linear.zeros(classes, width, device),
-            scale,
-            settings,
-            estimator,
-        )
+        self.scale, self.settings, self.estimator = scale, settings, estimator
+        self.svms = Linear.zeros(classes, width, device)
         memory = min(settings.memory_gb * 1e9, free_memory() / 2 if device.type == "cuda" else np.inf)
         self._budget = max(int(memory / (2 * width)), 8)
         self.caches = Caches(count + self._budget, width, classes, device)
@@ -111,7 +108,7 @@ class Miner:
             self.caches.add(examples, examples.targets, scale)
         self._learnable = self.caches.targets.any(axis=0)
         self._loss = SQUARED_HINGE if settings.solver == "joint" else ROUNDED_HINGE
-        self._size_at_fit = 0
+        self._size_at_fit, self._is_short_of_memory = 0, False
         self._random: list[Examples] = []
         #: After each image, summed over the classes: the negatives taken so far, those held now, and the fits so far.
         self.history: list[tuple[int, int, int]] = []
@@ -134,7 +131,7 @@ class Miner:
             if self.caches.size > self._size_at_fit + max(REFIT_AFTER, REFIT_GROWTH * self._size_at_fit):
                 self._refit()
             self.history += [(self._taken, self._held, self._fits)] * len(np.unique(examples.origins[:, 0]))
-        self._refit(_FINAL_STEPS)
+        self._refit(_FINAL_STEPS if self.settings.solver == "joint" else _ROUGH_STEPS)  # others have a last fit to come
         return self._taken - before
 
     def classifiers(self, seed: int, jobs: int) -> Linear | Estimators:
@@ -216,7 +213,11 @@ class Miner:
         targets = self.caches.targets
         hardness = np.where(targets < 0, self._cached_margins(), -np.inf).max(axis=1)
         hardness[(targets > 0).any(axis=1)] = np.inf
-        targets[np.argsort(hardness, kind="stable")[: max(self._budget // 4 - self.caches.room, 0)]] = 0
+        dropped = np.argsort(hardness, kind="stable")[: max(self._budget // 4 - self.caches.room, 0)]
+        if not self._is_short_of_memory and (hardness[dropped] > HARD).any():
+            self._is_short_of_memory = True
+            say("The hard negatives do not all fit in svm.memory_gb, so the easiest go. More may give better SVMs.")
+        targets[dropped] = 0
         self._drop_unused()
 
     def _drop_unused(self) -> None:

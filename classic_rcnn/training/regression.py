@@ -19,7 +19,7 @@ _PLENTY = 5000  # pairs that refine a shared regressor for one class
 _GRAM_BLOCK = 512
 
 
-class Pairs(NamedTuple):
+class TrainingPairs(NamedTuple):
     """Boxes that lie near an object, a row for each, in the order of their views."""
 
     views: np.ndarray
@@ -27,27 +27,31 @@ class Pairs(NamedTuple):
     labels: np.ndarray
     offsets: np.ndarray
 
-    def some(self, rows: np.ndarray) -> "Pairs":
-        return Pairs(*(column[rows] for column in self))
+    def some(self, rows: np.ndarray) -> "TrainingPairs":
+        return TrainingPairs(*(column[rows] for column in self))
 
 
-def find_pairs(training: Training) -> Pairs:
+def find_pairs(training: Training) -> TrainingPairs:
     settings = training.recipe.regression
 
-    def in_view(number: int) -> Pairs:
+    def in_view(number: int) -> TrainingPairs:
         boxes, truth = training.boxes(number), training.views[number].truth
         near, objects = regression_pairs(boxes, truth, settings.min_iou, resolved(settings.per_object))
-        return Pairs(np.full(len(near), number), near, truth.labels[objects], encode(boxes[near], truth.boxes[objects]))
+        return TrainingPairs(
+            np.full(len(near), number), near, truth.labels[objects], encode(boxes[near], truth.boxes[objects])
+        )
 
-    training.proposals(0)  # a network proposes for all the views now, and not from inside a worker
-    return Pairs(*map(np.concatenate, zip(*training.map(in_view, range(len(training.views)), "pairing"), strict=True)))
+    training.have_proposals()
+    return TrainingPairs(
+        *map(np.concatenate, zip(*training.map(in_view, range(len(training.views)), "pairing"), strict=True))
+    )
 
 
-def fit_each_class(pairs: Pairs, training: Training, scale: float) -> Arrays:
+def fit_each_class(pairs: TrainingPairs, training: Training, scale: float) -> Arrays:
     """One regressor for each class, fitted one after another so that only one class's rows are in memory."""
     settings, width, device = training.recipe.regression, training.model.features.pool5_width, training.device
 
-    def fit(pairs: Pairs, base: Linear, most: int) -> Linear:
+    def fit(pairs: TrainingPairs, base: Linear, most: int) -> Linear:
         pairs = pairs.some(training.sample(len(pairs.views), most))
 
         def choose(number: int, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -24,28 +24,29 @@ BIAS_MULTIPLIER = 10  # the bias is penalised as the weight of a constant featur
 _TOLERANCE = 2e-3  # the joint solver stops once three steps take less than this share off every objective
 _CHUNK = {"cpu": 2**20, "cuda": 2**26}  # numbers that are widened to float32 at once
 _LINE_STEPS = 8
+_LIBLINEAR_TOLERANCE = 0.01  # the original's is 0.1; this one takes hardly longer
 _WORTH_A_PROCESS = 1e8  # numbers in all the classes' rows; fewer are fitted before a process would have started
 _LIBLINEAR_BYTES = 20  # for each number of a class's rows: about four times their size in float32, and a copy to send
 
 
 class Loss(NamedTuple):
-    """A loss of the slack, ``1 - y * score``. From ``-start`` its slope rises by 1 each ``width``, up to ``top``."""
+    """A loss of the slack, ``1 - y * score``. From a slack of 0 its slope rises by 1 each ``width``, up to ``top``."""
 
-    start: float
     width: float
     top: float
 
     def slope(self, slack: Tensor) -> Tensor:
-        return ((slack + self.start) / self.width).clamp(0, self.top)
+        return (slack / self.width).clamp(0, self.top)
 
     def value(self, slack: Tensor) -> Tensor:
         slope = self.slope(slack)
-        return slope * (slack + self.start - slope * self.width / 2)
+        return slope * (slack - slope * self.width / 2)
 
 
-SQUARED_HINGE = Loss(0, 0.5, torch.inf)
-#: The paper's hinge with its corner rounded, so that it has a gradient everywhere.
-ROUNDED_HINGE = Loss(0.05, 0.1, 1)
+SQUARED_HINGE = Loss(0.5, torch.inf)
+#: The paper's hinge with its corner rounded, so that it has a gradient everywhere. The rounding lies inside the margin:
+#: outside, it would push negatives just under the threshold of mining, which the true hinge would then be missing.
+ROUNDED_HINGE = Loss(0.1, 1)
 
 
 def in_floats(rows: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -126,7 +127,13 @@ def fit_liblinear(rows: Tensor, targets: np.ndarray, settings: Svm, seed: int, j
     numbers = np.count_nonzero(targets, axis=0) * rows.shape[1]
     affordable = int(psutil.virtual_memory().available / 2 / (_LIBLINEAR_BYTES * numbers.max()))
     processes = min(jobs, affordable, len(numbers)) if numbers.sum() > _WORTH_A_PROCESS else 1
-    options: dict[str, Any] = {"loss": "hinge", "dual": True, "C": settings.c, "tol": 0.1, "max_iter": 1000}
+    options: dict[str, Any] = {
+        "loss": "hinge",
+        "dual": True,
+        "C": settings.c,
+        "tol": _LIBLINEAR_TOLERANCE,
+        "max_iter": 1000,
+    }
     options |= {"class_weight": {1: settings.positive_weight, -1: 1}, "intercept_scaling": BIAS_MULTIPLIER}
 
     def problem(column: np.ndarray) -> tuple[Any, ...]:

@@ -91,7 +91,8 @@ class Training:
         vars(self).pop("pretrained", None)
         # A model that was trained in floats may yet be opened on a machine where ``auto`` means int8.
         if self.recipe.features.precision == "int8" or auto_takes_int8(self.recipe.features):
-            # These are picked by their content, so that adding other images seldom changes them.
+            # These are picked by their content, so that adding other images seldom changes them. Only a network that
+            # runs on each box asks for their boxes.
             images = list(map(InputImage.of_view, sorted(self.views, key=lambda view: view.content)[:_INT8_IMAGES]))
             boxes = (np.vstack([[0, 0, *image.size], self.search(image)[:_INT8_BOXES]]) for image in images)
             model.features.calibrate_int8(images, boxes)
@@ -132,6 +133,10 @@ class Training:
             return self.search(InputImage.of_view(self.views[number]))
         return self._networks_proposals[number]
 
+    def have_proposals(self) -> None:
+        """Let a network propose for all the views now, before the workers ask it to."""
+        self.proposals(0)
+
     @cached_property
     def _networks_proposals(self) -> list[np.ndarray]:
         return list(proposals_in(self.model, map(InputImage.of_view, self.views), self.jobs))
@@ -168,7 +173,7 @@ class Training:
             rows = model.features.pool5(images, model.backbone(images), [upload(some, self.device) for some in boxes])
             return Examples(np.vstack(origins), np.concatenate(targets), model.features.dense(rows) if dense else rows)
 
-        self.proposals(0)  # a network proposes for all the views now, and not from inside a worker
+        self.have_proposals()
         items = ((number, InputImage.of_view(self.views[number])) for number in numbers)
         return filter(None, in_batches(describe, items, prepare, self.device, self.jobs))
 

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from classic_rcnn.model.warped_features import BATCH
-from classic_rcnn.ops.compiling import job_of
+from classic_rcnn.model.warped_features import job_on_images
 from classic_rcnn.progress import track
-from classic_rcnn.proposals.for_recipe import typical_count
 from classic_rcnn.training.matching import svm_negatives, svm_positives
 from classic_rcnn.training.state import Choice, Examples, Training
 
@@ -45,7 +43,7 @@ def random_negatives(training: Training) -> Iterator[Examples]:
 def negatives(training: Training) -> Iterator[Examples]:
     """All of them. The images come in a random order, in case the data set is sorted by class or by scene."""
     order = np.random.default_rng([training.recipe.seed, 2]).permutation(len(training.views)).tolist()
-    with job_of(len(order) * typical_count(training.recipe) // BATCH["cuda"]):
+    with job_on_images(len(order), training.recipe):
         yield from training.examples(_negatives(training), track(order, len(order), "mining"))
 
 

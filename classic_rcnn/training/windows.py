@@ -63,12 +63,18 @@ class WindowTask(Task):
         is_held = device.type == "cuda" and 3 * sizes.prod(axis=1).sum() < free_memory() / 2
         held, colours = self._upload_images(sizes, device) if is_held else (None, np.empty(0))
         count = _PLANNED_AT_ONCE if is_held else max(_CHUNK_BYTES // (per_batch * size * size * 3), 1)
-        for start in range(0, len(iterations), count):
+
+        def drawn(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             windows, flips = map(np.concatenate, zip(*map(self.draw, iterations[start : start + count]), strict=True))
+            return windows, flips, np.empty(0) if is_held else self._warp_on_host(windows)
+
+        # While a card learns from one chunk, the cores prepare the next. A CPU has no core to spare for that.
+        starts = range(0, len(iterations), count)
+        for windows, flips, warped in (
+            stream(drawn, starts, 2, ahead=0) if device.type == "cuda" else map(drawn, starts)
+        ):
             if held is None:
-                crops = (
-                    upload(some, device) for some in np.split(self._warp_on_host(windows), len(windows) // per_batch)
-                )
+                crops = (upload(some, device) for some in np.split(warped, len(windows) // per_batch))
             else:
                 plans = self.plan(held, self.owners[windows], self.boxes[windows], colours[windows]).split(per_batch)
                 crops = (held.warp(plan, size) for plan in plans)

@@ -70,7 +70,8 @@ def folder(args: argparse.Namespace) -> None:
     """Reading and the search are included. The command also draws each image, and writes it."""
     paths = [sample.path for sample in Source.of(args.data).splits(subset=args.subset).test]
     detector, started = rcnn.Detector.load(args.work / "fine-tuned", device=args.device), time.perf_counter()
-    count = sum(1 for _ in detector.detect_many(paths))
+    with detector.job_of(len(paths)):
+        count = sum(1 for _ in detector.detect_many(paths))
     print(f"detect_many: {1000 * (time.perf_counter() - started) / count:.1f} ms an image, over {count:,}")
     options = ["--model", args.work / "fine-tuned", "--out", args.work / "found", "--device", args.device]
     started = time.perf_counter()

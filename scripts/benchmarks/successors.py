@@ -18,7 +18,7 @@ from classic_rcnn.experiments.profiling import step_seconds
 from classic_rcnn.model.images import InputImage
 from classic_rcnn.ops.seeding import seeded
 from classic_rcnn.training.end_to_end import JointTask
-from classic_rcnn.training.scenes import Scene
+from classic_rcnn.training.sampling import TrainingImage
 from classic_rcnn.training.sgd import Sgd
 from classic_rcnn.training.state import Training
 
@@ -102,7 +102,9 @@ def beside_torchvision(data: rcnn.Dataset, device: str) -> None:
         return [(2 * iteration + n) % len(data) for n in range(2)]
 
     def our_step(iteration: int) -> None:
-        sgd.step(task.loss, [Scene(InputImage.of(pixels[n]), training.views[n].truth) for n in pair_of(iteration)])
+        sgd.step(
+            task.loss, [TrainingImage(InputImage.of(pixels[n]), training.views[n].truth) for n in pair_of(iteration)]
+        )
         task.offsets.bias[0].item()  # waits for a card
 
     def peer_step(iteration: int) -> float:

@@ -177,7 +177,7 @@ def test_alexnet_in_blocks_is_alexnet(side):
 def test_only_a_long_job_is_compiled_and_a_failure_costs_nothing_but_speed(monkeypatch, capsys):
     attempts = []
 
-    def broken(function):
+    def broken(function, dynamic):
         return lambda *arguments: attempts.append(arguments) or 1 / 0
 
     monkeypatch.setattr(torch, "compile", broken)

@@ -3,6 +3,7 @@ import errno
 import json
 import shutil
 import tracemalloc
+from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
 
@@ -23,6 +24,9 @@ class ColourFinder:
     """A detector that finds the red square and the blue disc of the test images by their colour."""
 
     classes, min_score, read = ("square", "disc"), 0.5, staticmethod(load_image)
+
+    def job_of(self, images):
+        return nullcontext()
 
     def with_settings(self, min_score, nms_iou):
         self.min_score = thresholds(self.classes, min_score, self.min_score)

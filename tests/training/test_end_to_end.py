@@ -12,7 +12,7 @@ from classic_rcnn.model.heads import Linear
 from classic_rcnn.training import end_to_end
 from classic_rcnn.training.end_to_end import JointTask, detection_loss, offset_statistics, proposal_loss
 from classic_rcnn.training.matching import BACKGROUND, IGNORED, anchor_labels, window_labels
-from classic_rcnn.training.scenes import UNUSED, Targets, sample_boxes
+from classic_rcnn.training.sampling import UNUSED, Targets, sample_boxes
 from classic_rcnn.training.state import Training
 
 CPU = torch.device("cpu")

@@ -18,7 +18,7 @@ from classic_rcnn.training.matching import BACKGROUND, best_match
 UNUSED = -1  #: the class of a row that only fills a sample up to its fixed size
 
 
-class Scene(NamedTuple):
+class TrainingImage(NamedTuple):
     """One image of a batch, perhaps mirrored. It carries the search's proposals, where there is no RPN."""
 
     image: InputImage
@@ -26,14 +26,14 @@ class Scene(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """What the network should say about some of a scene's boxes or anchors."""
+    """What the network should say about some of an image's boxes or anchors."""
 
     rows: Tensor  #: which of them
     classes: Tensor  #: 0 is the background
     offsets: Tensor  #: that reach the object; zero but for the foreground
 
 
-def scene_order(count: int, iterations: range, recipe: Recipe) -> Iterator[list[tuple[int, bool]]]:
+def image_order(count: int, iterations: range, recipe: Recipe) -> Iterator[list[tuple[int, bool]]]:
     """For each iteration, its views' numbers and whether each is mirrored.
 
     Each pass goes through every image and its mirror image, in a random order that the seed alone fixes.
@@ -49,9 +49,9 @@ def scene_order(count: int, iterations: range, recipe: Recipe) -> Iterator[list[
         yield [(number // 2, number % 2 == 1) for number in drawn]
 
 
-def scene_of(view: SampleView, proposals: np.ndarray | None, mirrored: bool) -> Scene:
+def training_image(view: SampleView, proposals: np.ndarray | None, mirrored: bool) -> TrainingImage:
     if not mirrored:
-        return Scene(InputImage.of(view.image(), proposals), view.truth)
+        return TrainingImage(InputImage.of(view.image(), proposals), view.truth)
 
     def flipped(boxes: np.ndarray) -> np.ndarray:
         x1, y1, x2, y2 = boxes.T
@@ -59,7 +59,7 @@ def scene_of(view: SampleView, proposals: np.ndarray | None, mirrored: bool) -> 
 
     truth = view.truth
     image = InputImage.of(cv2.flip(view.image(), 1), None if proposals is None else flipped(proposals))
-    return Scene(image, Truth(flipped(truth.boxes), truth.labels, flipped(truth.ignored), truth.ignored_labels))
+    return TrainingImage(image, Truth(flipped(truth.boxes), truth.labels, flipped(truth.ignored), truth.ignored_labels))
 
 
 def sample_boxes(boxes: Tensor, labels: Tensor, objects: Tensor, most_foreground: int, total: int) -> Targets:

@@ -16,7 +16,7 @@ from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.run import Run
 from classic_rcnn.runs.source import Source
 
-_SHORTER = {"proposals.limit": 150, "finetune.iterations": 60}
+_SHORTER = {"proposals.limit": 150, "finetune.iterations": 60, "finetune.foreground": 16, "finetune.background": 48}
 
 
 def run_demo(folder: Path, machine: Machine, overwrite: bool = False) -> dict[str, Any]:

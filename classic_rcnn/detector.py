@@ -1,5 +1,6 @@
 """The trained detector: detect, save, load."""
 
+import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -49,8 +50,7 @@ class Detector:
     depth: DepthRule = "contrast"  #: how the training images' 16 bits, if they had them, became 8
 
     def __repr__(self) -> str:
-        classes = ", ".join([*map(repr, self.classes[:5]), *["..."] * (len(self.classes) > 5)])
-        return f"Detector(classes=[{classes}], backbone={self.recipe.features.backbone!r})"
+        return f"Detector(classes={reprlib.repr(self.classes)}, backbone={self.recipe.features.backbone!r})"
 
     def read(self, image: ImageSource) -> np.ndarray:
         """An image's pixels as this model sees them."""

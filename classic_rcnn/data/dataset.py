@@ -1,5 +1,6 @@
 """A labelled image, and a set of them."""
 
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import digest_of
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sample:
     """One image and its objects. Sizes and boxes are in the pixels of the upright image."""
 
@@ -34,6 +35,9 @@ class Sample:
     crowd: np.ndarray  #: bool (N,): regions that give no positives and no negatives; these are difficult too
     areas: np.ndarray  #: float64 (N,), for COCO's size bands: the file's own figure, else the box's
     pixels: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"Sample({self.name!r}, {self.width}x{self.height}, boxes={len(self.boxes)})"
 
     def image(self, depth: DepthRule = "contrast") -> np.ndarray:
         """The image, RGB uint8 ``(height, width, 3)``. ``depth`` says how 16 bits become 8."""
@@ -57,13 +61,17 @@ class Sample:
             raise RcnnError(f"{self.path}: cannot read the image: {error.strerror}") from None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """A sequence of samples with their class names."""
 
     classes: list[str]
     samples: list[Sample]
     category_ids: list[int]  #: the data set's own id for each class, as COCO results name it
+
+    def __repr__(self) -> str:
+        boxes = sum(len(sample.boxes) for sample in self)
+        return f"Dataset(images={len(self)}, boxes={boxes}, classes={reprlib.repr(self.classes)})"
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
@@ -76,6 +77,14 @@ class Recipe(Settings, frozen=True):
             raise RcnnError(f"rpn.negative_iou must not be over rpn.positive_iou ({self.rpn.positive_iou})")
         if method == "roi" and self.roi.background_iou >= self.finetune.positive_iou:
             raise RcnnError(f"roi.background_iou must be under finetune.positive_iou ({self.finetune.positive_iou})")
+
+    def __repr__(self) -> str:
+        """As the call that makes it from the nearest preset."""
+        own = self.flat()
+        presets = {name: Recipe().override(settings).flat() for name, settings in PRESETS.items()}
+        changes = {name: {key: own[key] for key in own if own[key] != flat[key]} for name, flat in presets.items()}
+        name = min(changes, key=lambda name: len(changes[name]))
+        return f"Recipe.preset({name!r}{f', {reprlib.repr(changes[name])}' * bool(changes[name])})"
 
     @property
     def has_rpn(self) -> bool:

@@ -50,12 +50,15 @@ class Difference(NamedTuple):
     verdict: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Ablation:
     study: Study
     rows: list[Row]
     splits: Splits
     recipe: Recipe
+
+    def __repr__(self) -> str:
+        return f"Ablation({self.study.name!r}, rows={len(self.rows)})"
 
     @cached_property
     def groups(self) -> np.ndarray:

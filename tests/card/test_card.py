@@ -114,7 +114,7 @@ def test_a_steps_images_of_two_shapes_go_through_the_backbone_together(card, rec
 def test_batches_shrink_when_memory_runs_short(card, recipes, make_blobs):
     detector, images = train(Training(make_blobs(3), recipes["paper"], CUDA)), [s.image() for s in make_blobs(8)]
     roomy, batch = list(detector.detect_many(images, min_score=0)), detector.model.features.batch["cuda"]
-    before, card.largest_tensor = batch.count, 500_000
+    before, card.largest_tensor = batch.count, 600_000
     for found, expected in zip(detector.detect_many(images, min_score=0), roomy, strict=True):
         assert_alike(found, expected)
     assert batch.count < before

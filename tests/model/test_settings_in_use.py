@@ -97,3 +97,10 @@ def test_loops_compile_where_no_folder_can_be_written_to(monkeypatch):
     with pytest.raises(RuntimeError, match="cannot cache"):
         numba.njit(cache=True)(doubled)
     assert compiled()(doubled)(4) == 8
+
+
+def test_what_a_user_holds_prints_in_a_line(tiny_detector, make_blobs):
+    data = make_blobs(30)
+    assert repr(data) == "Dataset(images=30, boxes=60, classes=['square', 'disc'])"
+    assert repr(rcnn.Recipe.preset("modern", {"svm.c": 0.1})) == "Recipe.preset('modern', {'svm.c': 0.1})"
+    assert max(len(repr(thing)) for thing in (data[0], tiny_detector, tiny_detector.recipe)) < 200

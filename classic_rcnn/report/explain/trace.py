@@ -64,7 +64,7 @@ class Overlaps(NamedTuple):
     ious: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trace:
     """Boxes are in the image's pixels. The survivors, ``voted`` and ``final`` have a row in common, a *rank*."""
 
@@ -79,6 +79,9 @@ class Trace:
     origins: np.ndarray  #: each survivor's proposal in the followed view; -1 if it came from another
     voted: np.ndarray  #: their boxes after voting
     final: Detections  #: what ``Detector.detect`` gives with no threshold
+
+    def __repr__(self) -> str:
+        return f"Trace(proposals={self.proposal_count}, {self.detections})"
 
     @property
     def survivors(self) -> Detections:

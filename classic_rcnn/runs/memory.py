@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 
 import psutil
 
 from classic_rcnn.errors import RcnnError
 
 _SAMPLE_EVERY = 0.05  # seconds
+_SAMPLES_A_SEARCH = 10  # for workers, which is slower
 # How torch on a card, torch on a CPU, oneDNN and OpenCV say it. None of them raises MemoryError.
 _SHORTAGES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "insufficient memory")
 _ADVICE = {
@@ -29,12 +31,16 @@ class Peak:
 
 @contextmanager
 def peak_memory() -> Iterator[Peak]:
-    """Watch this process's resident memory during the block."""
+    """Watch the resident memory of this process and its workers during the block."""
     peak, process, ended = Peak(), psutil.Process(), threading.Event()
 
     def watch() -> None:
-        while True:
-            peak.bytes = max(peak.bytes, process.memory_info().rss)
+        workers: list[psutil.Process] = []
+        for sample in count():
+            if sample % _SAMPLES_A_SEARCH == 0:
+                workers = process.children()
+            with suppress(psutil.Error):  # a worker has ended
+                peak.bytes = max(peak.bytes, sum(one.memory_info().rss for one in (process, *workers)))
             if ended.wait(_SAMPLE_EVERY):
                 return
 

@@ -87,8 +87,6 @@ class JointTask(Task):
     def __init__(self, model: RCNN, training: Training) -> None:
         super().__init__(model, training)
         recipe, classes = training.recipe, len(training.data.classes)
-        self.views, self.recipe, self.jobs = training.views, recipe, training.jobs
-        self._model = [model]  # in a list, so that its layers are not registered a second time
         self.new_layer_rate, self.warm_up = resolved(recipe.roi.head_rate), resolved(recipe.roi.warm_up)
         self.max_gradient = resolved(recipe.roi.max_gradient)
         rpn_layers = (name for name, _ in self.named_modules() if name.startswith("network.rpn"))
@@ -103,10 +101,6 @@ class JointTask(Task):
         # The offsets are learned less their class's mean, and over its deviation.
         self.register_buffer("mean", torch.from_numpy(mean), persistent=False)
         self.register_buffer("deviation", torch.from_numpy(deviation), persistent=False)
-
-    @property
-    def model(self) -> RCNN:
-        return self._model[0]
 
     def get_ready(self, new_layers: list[str], device: torch.device) -> None:
         super().get_ready(new_layers, device)

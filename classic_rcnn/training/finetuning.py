@@ -27,13 +27,15 @@ CHECKPOINT_EVERY = 15.0  # seconds at least; longer where writing one would take
 class Task(nn.Module):
     """The network with a new last layer, of one output for the background and one for each class; and its lessons."""
 
+    model: RCNN
     new_layer_rate: float = 10  #: in multiples of ``finetune.rate``
     warm_up: int = 0
     max_gradient: float = 0
 
     def __init__(self, model: RCNN, training: Training) -> None:
         super().__init__()
-        self.network = model.network
+        self.network, self.views, self.recipe, self.jobs = model.network, training.views, training.recipe, training.jobs
+        vars(self)["model"] = model  # not as a submodule, or a checkpoint would hold the network twice
         with seeded(training.recipe.seed):
             self.softmax = new_layer(model.network.dense.width, len(training.data.classes) + 1, deviation=0.01)
         #: The rates of layers that learn at neither the usual rate nor that of new layers.

@@ -24,6 +24,7 @@ HARD = -1.0001  #: a negative that scores over this enters the cache
 EASY = -1.2  #: one that scores under this after a fit leaves it
 REFIT_AFTER, REFIT_GROWTH = 2000, 1 / 3  #: a refit is due after so many new rows, and so much growth of the caches
 
+_NEAR = -1.05  # LinearSVC needs much memory, so it gets only the negatives that may end on the margin or inside it
 _ROUGH_STEPS, _FINAL_STEPS = 15, 60  # of the joint solver: a fit that only steers the mining need not be exact
 
 
@@ -140,7 +141,8 @@ class Miner:
             return fit_estimators(self.estimator, *self._with_easy_negatives()[:2], self.scale, seed)
         if self.settings.solver == "liblinear":
             rows, settings = self.caches.features, self.settings
-            self.svms = self._fitted(lambda targets, _: fit_liblinear(rows, targets, settings, seed, jobs))
+            near = self.caches.targets * ((self.caches.targets > 0) | (self._cached_margins() > _NEAR))
+            self.svms = self._fitted(lambda targets, _: fit_liblinear(rows, targets, settings, seed, jobs), near)
         return self._finished(self.svms, self.caches.targets)
 
     def without_folds(self, fold_of_view: np.ndarray, folds: int, seed: int) -> list[Linear | Estimators]:

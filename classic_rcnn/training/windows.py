@@ -25,13 +25,6 @@ class WindowTask(Task):
 
     def __init__(self, model: RCNN, training: Training) -> None:
         super().__init__(model, training)
-        assert isinstance(model.features, WarpedFeatures)
-        self.views, self.recipe, self.jobs = training.views, training.recipe, training.jobs
-        self.crops, self.fill_colours, self.plan = (
-            model.features.crops,
-            model.features.fill_colours,
-            model.features.plan,
-        )
 
         def labelled(number: int) -> tuple[np.ndarray, ...]:
             boxes, threshold = training.boxes(number), self.recipe.finetune.positive_iou
@@ -42,6 +35,11 @@ class WindowTask(Task):
         self._foreground, self._background = np.flatnonzero(self.labels >= 0), np.flatnonzero(self.labels == BACKGROUND)
         if len(self._background) == 0:
             raise RcnnError("no proposal lies on the background; for tiny images, lower proposals.min_size")
+
+    @property
+    def features(self) -> WarpedFeatures:
+        assert isinstance(self.model.features, WarpedFeatures)
+        return self.model.features
 
     def loss(self, crops: Tensor, targets: Tensor) -> Tensor:
         logits = self.softmax(self.network.dense(self.network.backbone(crops).flatten(1)))
@@ -70,17 +68,15 @@ class WindowTask(Task):
 
         # While a card learns from one chunk, the cores prepare the next. A CPU has no core to spare for that.
         starts = range(0, len(iterations), count)
-        for windows, flips, warped in (
-            stream(drawn, starts, 2, ahead=0) if device.type == "cuda" else map(drawn, starts)
-        ):
+        chunks = stream(drawn, starts, 2, ahead=0) if device.type == "cuda" else map(drawn, starts)
+        for windows, flips, warped in chunks:
             if held is None:
                 crops = (upload(some, device) for some in np.split(warped, len(windows) // per_batch))
             else:
-                plans = self.plan(held, self.owners[windows], self.boxes[windows], colours[windows]).split(per_batch)
-                crops = (held.warp(plan, size) for plan in plans)
-            mirrored, targets = (
-                upload(column, device).split(per_batch) for column in (flips, self.labels[windows] + 1)
-            )
+                plans = self.features.plan(held, self.owners[windows], self.boxes[windows], colours[windows])
+                crops = (held.warp(plan, size) for plan in plans.split(per_batch))
+            mirrored = upload(flips, device).split(per_batch)
+            targets = upload(self.labels[windows] + 1, device).split(per_batch)
             for some, flip, classes in zip(crops, mirrored, targets, strict=True):
                 yield torch.where(flip[:, None, None, None], some.flip(2), some), classes
 
@@ -90,7 +86,9 @@ class WindowTask(Task):
         crops = np.empty((len(windows), size, size, 3), np.uint8)
 
         def fill(number: int) -> None:
-            crops[owners == number] = self.crops(self.views[number].image(), self.boxes[windows[owners == number]])
+            crops[owners == number] = self.features.crops(
+                self.views[number].image(), self.boxes[windows[owners == number]]
+            )
 
         list(stream(fill, np.unique(owners).tolist(), self.jobs))
         return crops
@@ -101,7 +99,7 @@ class WindowTask(Task):
 
         def read(number: int) -> np.ndarray:
             image, own = self.views[number].image(), slice(*np.searchsorted(self.owners, [number, number + 1]))
-            colours[own] = self.fill_colours(image, self.boxes[own])
+            colours[own] = self.features.fill_colours(image, self.boxes[own])
             return image
 
         return DeviceImages(stream(read, range(len(sizes)), self.jobs), sizes, device), colours

@@ -104,7 +104,9 @@ def test_training_sees_the_crops_that_detection_would_or_their_mirror_images(dev
 def test_the_feed_for_cards_gives_the_hosts_crops(task):
     held, colours = task._upload_images(np.array([view.view.size for view in task.views]), CPU)
     windows, _ = task.draw(0)
-    crops = held.warp(task.plan(held, task.owners[windows], task.boxes[windows], colours[windows]), WARP["size"])
+    crops = held.warp(
+        task.features.plan(held, task.owners[windows], task.boxes[windows], colours[windows]), WARP["size"]
+    )
     assert np.abs(crops.int().numpy() - task._warp_on_host(windows)).max() <= 1
 
 

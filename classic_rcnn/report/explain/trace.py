@@ -1,6 +1,6 @@
 """One image's way through a detector: the model's own pass, with what goes between its parts kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,5 +161,5 @@ def follow(detector: Detector, image: np.ndarray, min_score: MinScore | None = N
         kept=kept,
         origins=np.where(owners[kept] == number, survivors.origins.numpy(), -1),
         voted=survivors.boxes.numpy(),
-        final=finish(model, whole, survivors),
+        final=replace(finish(model, whole, survivors), classes=detector.classes),
     )

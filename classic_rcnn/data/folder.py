@@ -107,6 +107,11 @@ class Folder:
                 return min(groups, key=len)
         return paths
 
+    def uploaded_as(self, name: str) -> list[Path]:
+        """The images whose spaces or brackets Label Studio would have changed, to give this name after its hash."""
+        plain, original = names.earlier_names(name)
+        return self._by_upload_name.get(bare_stem(original), []) if original != plain else []
+
     @cached_property
     def image_folders(self) -> dict[str, dict[tuple[str, ...], set[str]]]:
         """By a folder's name, each folder of images that has it, with the stems of those images."""
@@ -126,3 +131,10 @@ class Folder:
         for path in self.images:
             index[bare_stem(path.name)].append(path)
         return index
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for stem, paths in self._by_stem.items():
+            index[re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))] += paths
+        return {stem: paths for stem, paths in index.items() if stem not in self._by_stem}

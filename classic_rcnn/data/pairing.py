@@ -168,7 +168,7 @@ class _Links:
             direct = os.path.normpath(os.path.join(*origin.folders, spelling.replace("\\", "/")))  # noqa: PTH118
             if os.path.isfile(direct) and is_image(Path(direct)):  # noqa: PTH113
                 return [Path(direct)]
-        return paths
+        return paths or self.folder.uploaded_as(name)
 
 
 def _fit(folder: Folder, origin: _Origin, place: Folders) -> _Fit:
@@ -184,8 +184,10 @@ def _fit(folder: Folder, origin: _Origin, place: Folders) -> _Fit:
 
 
 def _spellings(record: Record) -> Iterator[str]:
-    """The names to look for, best first: as written, as a URL escapes it, and as it was before an upload."""
+    """The names to look for, best first: as written, without a URL's escapes, and as it was before an upload."""
     for written in filter(None, (record.image, record.fallback)):
+        if "?d=" in written or "://" in written:  # as it stands, a URL would find the file's name but not its folders
+            yield names.earlier_names(written)[0]
         yield written
         yield from names.earlier_names(written)
     yield ""

@@ -118,3 +118,18 @@ def test_an_image_of_a_kind_that_is_not_read_is_not_called_missing(files):
     files.labelled("a")
     [problem] = read_collection(files.root).problems
     assert "not read" in problem and "b.dcm" in problem
+
+
+@pytest.mark.parametrize("address", ["/data/local-files/?d=", "https://example.com/photos/"])
+def test_the_folders_in_an_address_count(files, address):
+    for name in ("day 1/a.png", "day 2/a.png", "day 2/b.png"):
+        files.image(name)
+    files.text("x.csv", HEADER + "".join(f"{address}day%201/{stem}.png,cat,1,1,5,5\n" for stem in "ab"))
+    assert with_boxes(read_collection(files.root)) == ["day 1/a.png"]
+
+
+def test_an_upload_to_label_studio_is_traced_to_a_name_with_spaces(files):
+    for name in ("my cat (1).png", "my dog.png"):
+        files.image(name)
+    files.text("x.csv", HEADER + "/data/upload/1/1a2b3c4d-my_cat_1.png,cat,1,1,5,5\nmy_dog.png,cat,1,1,5,5")
+    assert with_boxes(read_collection(files.root)) == ["my cat (1).png"]

@@ -5,6 +5,7 @@ the true image was deleted, the nearest is a namesake in another folder; the lab
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
@@ -22,6 +23,7 @@ from classic_rcnn.errors import RcnnError
 
 Folders = tuple[str, ...]  #: the names in a folder's path
 
+_LABELS = re.compile(r"label|annot|mask|result", re.IGNORECASE)  # a folder so named holds masks or drawings
 _NO_COINCIDENCE = 10  # labels whose names all turn up in one folder
 
 
@@ -30,7 +32,7 @@ class _Origin(NamedTuple):
 
     folders: Folders
     written: Folders  #: the folders before the image's name
-    hint: Folders  #: the same in a label file that is named after its image, where they count for less
+    hint: Folders  #: the same, but less sure: from a file that is named after its image, or from a name like day1.csv
     split: str | None  #: the one in the name of the label file
 
 
@@ -103,9 +105,11 @@ class _Links:
         """A record's origin, its best candidates, and their rank, which is greater for a better fit."""
         source = record.source.parts
         split = _split_in_name(source[-1]) if record.splits else None
+        stem = source[-1].rpartition(".")[0].removeprefix("instances_")
+        hint = record.hint or (() if split or record.image.startswith(stem) or _LABELS.match(stem) else (stem,))
         for attempt, spelling in enumerate(_spellings(record)):
             *written, name = path_parts(spelling) or [""]
-            origin = _Origin(source[:-1], tuple(written), record.hint, split if split in record.splits else None)
+            origin = _Origin(source[:-1], tuple(written), hint, split if split in record.splits else None)
             ranks = {}
             for path in [record.path] if record.path else self._candidates(spelling, name, origin):
                 fit, own_name = self.fit(origin, path.parts[:-1]), path.name
@@ -125,11 +129,22 @@ class _Links:
             return True  # The labels beside them have their images in a folder that fits better.
         if self._best_claims[_peers(origin, place)] > fit[:3]:
             return True  # The folder has labels of its own.
+        if not fit.written and not self.folder.image_root and fit.near < len(place):
+            own, others = {*origin.folders[fit.near :], *origin.written}, set(place[fit.near :])
+            if _unnumbered(own - others) & _unnumbered(others - own):
+                return True  # They belong to day1, and this is day2.
+            has_home = any(IMAGE_FOLDER.fullmatch(other[-1]) for other in siblings) or (
+                fit.near < len(origin.folders)
+                and origin.folders in self.folder.image_folders.get(origin.folders[-1], ())
+            )
+            if has_home and not any(IMAGE_FOLDER.search(name) or names.split_in([name]) for name in place[fit.near :]):
+                return True  # Their images are in images/ or beside them, and this is some other folder.
         if (said := origin.written or origin.hint) and said[-1] not in place:
             # They name another folder, and that exists, or the other paths in their files are sound.
             named = self.folder.image_folders.get(said[-1], ())
             is_live = bool(origin.written) and origin.folders in self._with_sound_paths
-            return is_live or any(self.fit(origin, other) > fit for other in named)
+            if is_live or any(self.fit(origin, other) > fit for other in named):
+                return True
         if origin.split and not origin.written and self._split_of(place) not in (None, origin.split):
             return any(self._split_of(other) == origin.split for other in siblings)
         return False
@@ -201,6 +216,10 @@ def _peers(origin: _Origin, place: Folders) -> object:
 @lru_cache(maxsize=16)
 def _split_in_name(name: str) -> str | None:
     return names.split_in([name])
+
+
+def _unnumbered(folders: set[str]) -> set[str]:
+    return {re.sub(r"\d+", "0", name) for name in folders}
 
 
 def _agreeing(a: Sequence[str], b: Sequence[str]) -> int:

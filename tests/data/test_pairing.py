@@ -133,3 +133,45 @@ def test_an_upload_to_label_studio_is_traced_to_a_name_with_spaces(files):
         files.image(name)
     files.text("x.csv", HEADER + "/data/upload/1/1a2b3c4d-my_cat_1.png,cat,1,1,5,5\nmy_dog.png,cat,1,1,5,5")
     assert with_boxes(read_collection(files.root)) == ["my cat (1).png"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "images"),
+    [
+        (["day1/b", "day3/a"], ["day2/b", "day3/a"]),
+        (["labels/day1/b", "labels/day3/a"], ["images/day2/b", "images/day3/a"]),
+        (["north/b", "east/a"], ["north/z", "south/b", "east/a"]),
+        (["annotations/a", "annotations/b"], ["images/a", "unlabelled/b"]),
+    ],
+)
+def test_the_names_of_folders_give_a_namesake_away(files, labels, images):
+    for name in images:
+        files.image(f"{name}.png")
+    write_labels(files, "voc", labels)
+    assert [name[-5:] for name in with_boxes(read_collection(files.root))] == ["a.png"]
+
+
+@pytest.mark.parametrize("folders", [("images", "images2"), ("images", "test"), ("cats", "dogs")])
+def test_one_folder_of_labels_serves_several_of_images(files, folders):
+    for folder, stem in zip(folders, "ab", strict=True):
+        files.image(f"{folder}/{stem}.png")
+        files.voc(f"annotations/{stem}.xml", ("cat", 1, 1, 5, 5), head="<folder>test</folder>")
+    assert len(with_boxes(read_collection(files.root))) == 2
+
+
+@pytest.mark.parametrize("format", ["voc", "coco"])
+def test_a_folder_element_or_a_files_name_says_which_folder_is_meant(files, format):
+    for name in ("north/a", "south/a", "south/b"):
+        files.image(f"images/{name}.png")
+    if format == "coco":
+        files.coco("labels/instances_north.json", {1: "a.png", 2: "b.png"}, {1: "cat"}, [(1, 1, {}), (2, 1, {})])
+    for stem in "ab" * (format == "voc"):
+        files.voc(f"labels/{stem}.xml", ("cat", 1, 1, 5, 5), head="<folder>north</folder>")
+    assert with_boxes(read_collection(files.root)) == ["images/north/a.png"]
+
+
+def test_a_folder_of_masks_that_is_named_like_the_label_file_is_not_meant(files):
+    files.image("images/a.png")
+    files.image("labels/a.png")
+    files.text("labels.csv", HEADER + "a.png,cat,1,1,5,5")
+    assert with_boxes(read_collection(files.root)) == ["images/a.png"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from classic_rcnn.data import names
-from classic_rcnn.data.folder import Folder
+from classic_rcnn.data.folder import IMAGE_FOLDER, Folder
 from classic_rcnn.data.formats import parsing
 from classic_rcnn.data.formats.lists import read_split_list
 from classic_rcnn.data.names import bare_stem, path_parts
@@ -41,6 +41,10 @@ def _record(path: Path, folder: Folder) -> Record:
         return record
     root = parsing.read_xml(path, "annotation")
     record.name_image(root.findtext("filename", ""))
+    # LabelImg writes the image's folder apart. A name like train or images goes stale when the data is divided.
+    home = root.findtext("folder", "")
+    if not (record.hint or names.split_in([home]) or IMAGE_FOLDER.fullmatch(home)):
+        record.hint = tuple(path_parts(home))
     record.size = parsing.stated_size(root.findtext("size/width"), root.findtext("size/height"))
     record.objects = [_object(item, path) for item in root.iterfind(".//object") if item.findtext("deleted") != "1"]
     return record

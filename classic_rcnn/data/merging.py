@@ -1,6 +1,7 @@
 """One set of labels from a folder that holds several formats."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from classic_rcnn.data.folder import Folder
@@ -44,11 +45,18 @@ def _merit(found: Annotations) -> tuple[int, int]:
 def _beyond(records: list[Record], better: list[Record]) -> list[Record]:
     """The records that add to a better format's. A folder that both label and that it divides stays as it has it."""
 
+    # A data set that comes in two formats often has a copy of the images for each. Only namesakes are compared.
+    mine, theirs = ({record.path for record in some if record.path} for some in (records, better))
+    twice = {path.name for path in mine - theirs} & {path.name for path in theirs - mine}
+
     def image(record: Record) -> Path | str:
+        if record.path and record.path.name in twice:
+            with suppress(OSError):  # an image that cannot be read is named later
+                return digest_of(record.path)
         return record.path or image_stem(record.image)
 
-    own, taken = set(map(image, records)), set(map(image, better))
-    divided = {record.path.parent for record in better if record.path and record.splits and record.path in own}
+    taken = set(map(image, better))
+    divided = {record.path.parent for record in better if record.path and record.splits and record.path in mine}
     return [r for r in records if image(r) not in taken and not (r.path and r.path.parent in divided)]
 
 

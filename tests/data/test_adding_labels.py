@@ -200,3 +200,11 @@ def test_corrected_labels_without_images_find_the_originals(files):
     files.coco("second/instances_default.json", {1: "b.png"}, {1: "cat"}, [(1, 1, {})])
     collection = read_collection(files.root)
     assert collection.format == "voc+coco" and len(collection.dataset()) == 2
+
+
+def test_a_data_set_that_comes_in_two_formats_with_its_images_copied_is_read_once(files, make_blobs):
+    data = make_blobs(3)
+    for format in ("voc", "coco"):
+        export_labels(data, format, files.root / format)
+    collection = read_collection(files.root)
+    assert contents(collection.dataset()) == contents(data) and "for the same images" in collection.notes[0]

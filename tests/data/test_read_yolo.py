@@ -127,3 +127,28 @@ def test_faults_are_named(files, row, cause):
     files.text("a.txt", ROW + row)
     with pytest.raises(RcnnError, match=f"a.txt, line 2.*{cause}"):
         load_dataset(files.root)
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {
+            "classes.txt": "dog\ncat",
+            "notes.json": '{"categories": [{"id": 1, "name": "dog"}, {"id": 2, "name": "cat"}]}',
+        },
+        {"notes.json": '{"categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]}'},
+        {
+            "classes.txt": "dog\ncat",
+            "notes.json": '{"categories": [{"id": 1, "name": "dog"}, {"id": 0, "name": "cat"}]}',
+        },
+        {"coco.names": "person\nbicycle", "obj.names": "cat\ndog"},
+        {"cfg/pets.names": "cat\ndog"},
+    ],
+)
+def test_the_class_list_of_label_studio_or_darknet_is_found(files, lists):
+    files.image("images/a.png")
+    files.text("labels/a.txt", "1 0.5 0.5 0.2 0.2")
+    for name, content in lists.items():
+        files.text(name, content)
+    data = load_dataset(files.root)
+    assert data.classes[data[0].labels[0]] == "dog"

@@ -36,7 +36,7 @@ class _Annotation(Struct, gc=False):
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # parsed only where there is no bbox
 
 
-class _Category(Struct):
+class Category(Struct):
     id: int
     name: str | int
     supercategory: str | int | None = None
@@ -45,7 +45,7 @@ class _Category(Struct):
 class _File(Struct):
     images: list[_Image]
     annotations: list[_Annotation] = msgspec.field(default_factory=list)
-    categories: list[_Category] = msgspec.field(default_factory=list)
+    categories: list[Category] = msgspec.field(default_factory=list)
 
 
 def recognises(path: Path) -> bool:
@@ -87,13 +87,13 @@ def _marks_background(item: _Annotation) -> bool:
     return item.bbox == () and not bytes(item.segmentation).strip(b"[] \t\r\n").removeprefix(b"null")
 
 
-def _real_categories(content: _File) -> list[_Category]:
+def _real_categories(content: _File) -> list[Category]:
     """The categories by id, without an unused background or Roboflow's unused parent of all the others."""
     used = {annotation.category_id for annotation in content.annotations}
     categories = sorted(content.categories, key=lambda category: category.id)
     parents = {category.supercategory for category in categories[1:]}
 
-    def is_dummy(category: _Category) -> bool:
+    def is_dummy(category: Category) -> bool:
         is_parent = category.id == 0 and parents == {category.name}
         is_background = str(category.name).strip("_").lower() == "background"
         return category.id not in used and (is_parent or is_background)

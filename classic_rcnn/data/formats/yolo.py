@@ -9,9 +9,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from classic_rcnn.data import names
 from classic_rcnn.data.folder import Folder
 from classic_rcnn.data.formats import parsing
+from classic_rcnn.data.formats.coco import Category
 from classic_rcnn.data.formats.lists import apply_image_lists, read_class_list, read_split_list
 from classic_rcnn.data.formats.yolo_rows import Classes, read_objects, refuse_misread_rows
 from classic_rcnn.data.images import find_images, is_image
@@ -23,7 +26,7 @@ from classic_rcnn.errors import RcnnError
 
 SUFFIXES = (".yaml", ".yml")
 
-_CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
+_CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels", "obj.names")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -34,6 +37,10 @@ class _Naming(NamedTuple):
     classes: Classes | None
     keypoints: int | None = None  #: how many numbers follow each box; None if nothing says
     is_closed: bool = False  #: a YAML file has chosen which of the files are read
+
+
+class _Notes(Struct):
+    categories: list[Category]
 
 
 def recognises(path: Path) -> bool:
@@ -240,9 +247,26 @@ def _naming(place: Path, namings: dict[Path, _Naming], folder: Folder, found: An
     for home in homes:
         if home in namings:
             return namings[home]
-        for path in [*(home / name for name in _CLASS_LISTS), *sorted(home.glob("[!.]*.names"))]:
-            if path.is_file() and (listed := read_class_list(path)):
-                found.classes |= dict.fromkeys(listed, path)
-                return _Naming(home, dict(enumerate(listed)), config.keypoints if config else None)
+        if classes := _listed_classes(home, found):
+            return _Naming(home, classes, config.keypoints if config else None)
+    # Darknet's names may lie in a folder of settings, such as cfg/.
+    apart = [path for path in folder.with_suffix(".names") if path.parts[:-1] not in folder.label_folders]
+    if len(apart) == 1 and (classes := _listed_classes(apart[0].parent, found)):
+        return _Naming(folder.root, classes)
     found.notes.append(f"No YAML file or classes.txt names the classes in {place}, so their numbers are used.")
     return _Naming(folder.root, None)
+
+
+def _listed_classes(home: Path, found: Annotations) -> Classes:
+    """The classes that a folder lists. Label Studio's numbers may differ from the order of its ``classes.txt``."""
+    classes, source = {}, home / "notes.json"
+    if source.is_file() and parsing.begins_with(source, rb'"categories"\s*:\s*\[\s*\{\s*"id"'):
+        categories = parsing.read_json(source, _Notes, "Label Studio").categories
+        classes = {category.id: str(category.name) for category in categories}
+    if list(classes) == list(range(len(classes))):
+        for path in [*(home / name for name in _CLASS_LISTS), *sorted(home.glob("[!.]*.names"))]:
+            if path.is_file() and (listed := read_class_list(path)):
+                classes, source = dict(enumerate(listed)), path
+                break
+    found.classes |= {classes[number]: source for number in sorted(classes)}
+    return classes

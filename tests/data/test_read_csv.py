@@ -58,3 +58,10 @@ def test_other_encodings_are_named(files):
     files.path("x.csv").write_text(HEADER, "utf-16")
     with pytest.raises(RcnnError, match=r"x.csv.*UTF-8"):
         load_dataset(files.root)
+
+
+@pytest.mark.parametrize("header", ["patientId,cell_type,x1,y1,x2,y2", "Path,tag,Roi.X1,Roi.Y1,Roi.X2,Roi.Y2"])
+def test_the_headers_of_published_tables(files, objects, header):
+    files.image("a.jpg")
+    files.text("x.csv", f"{header}\na,cat,1,2,30,40")
+    assert objects(load_dataset(files.root)) == {"a.jpg": [("cat", 1, 2, 30, 40)]}

@@ -137,3 +137,9 @@ def test_damaged_files_are_named(files, content, cause):
     files.text("bad.xml", content)
     with pytest.raises(RcnnError, match=f"bad.xml.*{cause}"):
         load_dataset(files.root)
+
+
+def test_a_box_of_empty_coordinates_marks_a_background_image(files, objects):
+    files.image("a.png")
+    files.voc("a.xml", ("No finding", "", "", "", ""))
+    assert objects(load_dataset(files.root)) == {"a.png": []}

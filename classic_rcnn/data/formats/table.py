@@ -19,12 +19,14 @@ Row = dict[str, str]
 
 #: The headers that stand for each column, best first, in lower case and without spaces or punctuation.
 _HEADERS = {
-    "filename": "filename imagepath filepath path imagename imagefile image file img imageid frame imgpath fname",
-    "class": "class classname label labelname category categoryname name classid categoryid species type",
-    "xmin": "xmin x1 left bboxx x",
-    "ymin": "ymin y1 top bboxy y",
-    "xmax": "xmax x2 right",
-    "ymax": "ymax y2 bottom",
+    "filename": "filename imagepath filepath path imagename imagefile image file img imageid frame imgpath fname "
+    "imagefilename imgname imgid patientid",
+    "class": "class classname label labelname category categoryname name classid categoryid species type "
+    "labels classes classlabel objectclass objecttype celltype tag",
+    "xmin": "xmin x1 roix1 left bboxx x",
+    "ymin": "ymin y1 roiy1 top bboxy y",
+    "xmax": "xmax x2 roix2 right",
+    "ymax": "ymax y2 roiy2 bottom",
     "xcentre": "xcenter xcentre centerx cx",
     "ycentre": "ycenter ycentre centery cy",
     "w": "bboxwidth boxwidth bboxw w width",

@@ -46,8 +46,14 @@ def _record(path: Path, folder: Folder) -> Record:
     if not (record.hint or names.split_in([home]) or IMAGE_FOLDER.fullmatch(home)):
         record.hint = tuple(path_parts(home))
     record.size = parsing.stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    record.objects = [_object(item, path) for item in root.iterfind(".//object") if item.findtext("deleted") != "1"]
+    record.objects = [_object(item, path) for item in root.iterfind(".//object") if not _is_nothing(item)]
     return record
+
+
+def _is_nothing(element: Element) -> bool:
+    """LabelMe's web tool keeps deleted objects, and converters from tables give a background image an empty box."""
+    values = [(value.text or "").strip() for value in element.iterfind("bndbox/*")]
+    return values == [""] * 4 or element.findtext("deleted") == "1"
 
 
 def _object(element: Element, path: Path) -> RawObject:

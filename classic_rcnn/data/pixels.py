@@ -62,10 +62,13 @@ def _used_range(array: np.ndarray) -> tuple[float, float]:
 
     Those stand alone, so the values that fill a 2x2 block give the range, with a margin for fine detail.
     A percentile would also cut off a small, hot object, which may be the very thing to find.
+    The ends of 16 bits mark missing data or a saturated sensor, so even a large patch of them sets no range.
     """
     low, high = float(array.min()), float(array.max())
     if min(array.shape[:2]) < 2:
         return low, high
+    if is_16_bit(array) and (measured := (array > 0) & (array < 65535)).any() and not measured.all():
+        array = np.where(measured, array, np.uint16(np.median(array[measured])))
     darker, brighter = np.minimum(array[:-1], array[1:]), np.maximum(array[:-1], array[1:])
     block_low = float(np.maximum(brighter[:, :-1], brighter[:, 1:]).min())
     block_high = float(np.minimum(darker[:, :-1], darker[:, 1:]).max())

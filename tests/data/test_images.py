@@ -220,3 +220,11 @@ def test_a_tensor_has_its_channels_first():
     for tensor in (torch.zeros(3, 8, 8), torch.zeros(8, 8, 3, dtype=torch.uint8)):
         with pytest.raises(RcnnError, match=r"uint8, of shape \(3, H, W\)"):
             load_image(tensor)
+
+
+@pytest.mark.parametrize("patch", [0, 65535])
+def test_a_blank_border_or_a_saturated_patch_leaves_a_thermal_image_its_contrast(patch):
+    values = ramp(29_000, 29_400)
+    values[:5] = patch
+    grey = load_image(values)[:, :, 0]
+    assert np.ptp(grey[-1]) > 180 and grey[0, 0] == patch // 257

@@ -11,7 +11,6 @@ import numpy as np
 from classic_rcnn.data import names
 from classic_rcnn.data.collection import Collection, join
 from classic_rcnn.data.dataset import Dataset
-from classic_rcnn.data.near_copies import near_copy_groups, separable_groups
 from classic_rcnn.data.records import listed
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.units import image_count
@@ -44,6 +43,8 @@ class Splits:
     @cached_property
     def warnings(self) -> list[str]:
         """What must be said beside any figure that is measured on the test side."""
+        from classic_rcnn.data.near_copies import near_copy_groups  # OpenCV and SciPy are slow to import
+
         trained, tested = np.split(near_copy_groups([*self.train, *self.test]), [len(self.train)])
         if not (shared := [self.test[index].name for index in np.flatnonzero(np.isin(tested, trained)).tolist()]):
             return []
@@ -167,6 +168,8 @@ def _fill_both_sides(held: np.ndarray, labelled: np.ndarray, groups: list[list[i
 
 def _ordered_groups(pool: Dataset) -> tuple[list[list[int]], bool]:
     """The indices of each group's images, with the groups in the order in which they are offered to the test side."""
+    from classic_rcnn.data.near_copies import separable_groups
+
     numbers, is_one_scene = separable_groups(pool.samples)
     members = defaultdict(list)
     for index, number in enumerate(numbers):

@@ -81,6 +81,11 @@ def choose_splits(
         if train_set.has_objects:
             if shared := [sample.name for sample in pool if sample.digest in held]:
                 notes.append(f"Left out of training, being in {test_name!r} too: {len(shared):,} ({listed(shared)}).")
+            if earlier and (moved := [s.name for s, held in zip(train_set, earlier(train_set), strict=True) if held]):
+                notes.append(
+                    f"Once held out, but trained on now that {test_name!r} is evaluated on: "
+                    f"{len(moved):,} ({listed(moved)})."
+                )
             return Splits(train_set, test_set, train_name, test_name, notes)
         if test is not None:
             raise RcnnError(

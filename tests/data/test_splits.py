@@ -147,3 +147,9 @@ def test_a_new_image_that_links_the_sides_moves_its_near_copy_to_training():
     assert divide(images, earlier)[1] == {1, 5}
     splits, held = divide([*images, *frames[1:6]], earlier)
     assert held == {5} and "links the two sides: 1 (image-000002.png)" in splits.notes[0]
+
+
+def test_held_out_images_are_named_when_an_added_split_ends_the_hold_out(files):
+    files.labelled("first/a", "first/b", "second/train/c", "second/valid/d")
+    splits = choose_splits(read_collection(files.root), earlier=lambda data: [s.name == "first/b.png" for s in data])
+    assert "Once held out" in splits.notes[0] and "1 (first/b.png)" in splits.notes[0]

@@ -41,9 +41,13 @@ class Sample:
 
     def image(self, depth: DepthRule = "contrast") -> np.ndarray:
         """The image, RGB uint8 ``(height, width, 3)``. ``depth`` says how 16 bits become 8."""
+        return load_image(self.source, depth)
+
+    @property
+    def source(self) -> Path | np.ndarray:
         source = self.path or self.pixels
         assert source is not None
-        return load_image(source, depth)
+        return source
 
     @property
     def has_objects(self) -> bool:

@@ -134,7 +134,7 @@ class Folder:
 
     @cached_property
     def _by_upload_name(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
+        index = defaultdict[str, list[Path]](list)
         for stem, paths in self._by_stem.items():
             index[re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))] += paths
         return {stem: paths for stem, paths in index.items() if stem not in self._by_stem}

@@ -25,7 +25,7 @@ def evaluate(
     """
     if not isinstance(data, Dataset):
         raise RcnnError(f"data must be a Dataset, as rcnn.load_dataset(path) gives; got {type(data).__name__}")
-    if not hasattr(detector, "detect"):
+    if not hasattr(detector, "detect_many"):
         raise RcnnError(f"give a Detector, as rcnn.Detector.load(path) does; got {type(detector).__name__}")
     data = data.with_classes(detector.classes)
     least = thresholds(data.classes, min_score, detector.min_score)
@@ -34,7 +34,7 @@ def evaluate(
     if unknown := data.classes[len(detector.classes) :]:
         notes.append(f"Classes that the model does not know, and so never finds: {listed(unknown)}.")
 
-    results = detector.detect_many((sample.path or sample.pixels for sample in data), 0, jobs=jobs)
+    results = detector.detect_many((sample.source for sample in data), 0, jobs=jobs)
     with detector.job_of(len(data)):  # the images are dropped, since they would not all fit in memory
         found = [replace(some, image=None) for some in track(results, len(data), "detection")]
     return compute_metrics(data, found, least, notes)

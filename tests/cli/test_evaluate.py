@@ -1,7 +1,7 @@
 import json
 import shutil
 import tarfile
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -121,10 +121,16 @@ def test_another_tools_names_are_used_unless_they_are_unknown_or_ambiguous(score
     assert "unknown image_id 77 (c.png)" in naming("c.png").failure
 
 
+def always_finding(found, **attributes):
+    """A stand-in for a detector."""
+    return SimpleNamespace(
+        detect_many=lambda images, *_, **__: (found for _ in images), job_of=lambda _: nullcontext(), **attributes
+    )
+
+
 def test_the_figures_say_when_the_model_was_trained_on_the_images(twelve):
     def notes(trained_on):
-        detector = SimpleNamespace(classes=["cat"], min_score=0.5, trained_on=trained_on)
-        detector.detect = lambda image, min_score: Detections.empty()
+        detector = always_finding(Detections.empty(), classes=["cat"], min_score=0.5, trained_on=trained_on)
         return classic_rcnn.evaluate(detector, twelve, jobs=1)["notes"]
 
     assert "trained on 1 of these 12 images" in notes([twelve[3].digest[:16], "0" * 16])[0]
@@ -141,8 +147,7 @@ def test_an_older_model_has_its_training_images_in_its_run_until_that_is_overwri
 
 
 def test_thresholds_by_class_are_printed_with_the_counts(twelve, stored, capsys):
-    detector = SimpleNamespace(classes=["owl", "cat"], min_score=0.4, trained_on=["0"])
-    detector.detect = lambda image, min_score: replace(truth(twelve[0], 1), image=image)
+    detector = always_finding(truth(twelve[0], 1), classes=["owl", "cat"], min_score=0.4, trained_on=["0"])
     metrics = classic_rcnn.evaluate(detector, twelve, min_score={"cat": 0.95}, jobs=1)
     assert metrics["at_threshold"]["min_score"] == {"owl": 0.4, "cat": 0.95}
     print_metrics(metrics)

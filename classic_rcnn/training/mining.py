@@ -17,7 +17,8 @@ from classic_rcnn.ops.batching import free_memory, joined, upload
 from classic_rcnn.progress import say
 from classic_rcnn.recipe.settings import Svm
 from classic_rcnn.training.estimators import fit_estimators
-from classic_rcnn.training.solvers import ROUNDED_HINGE, SQUARED_HINGE, fit_joint, fit_liblinear, in_floats
+from classic_rcnn.training.liblinear import fit_liblinear
+from classic_rcnn.training.solvers import ROUNDED_HINGE, SQUARED_HINGE, fit_joint, in_floats
 from classic_rcnn.training.state import Examples
 
 HARD = -1.0001  #: a negative that scores over this enters the cache
@@ -25,7 +26,8 @@ EASY = -1.2  #: one that scores under this after a fit leaves it
 REFIT_AFTER, REFIT_GROWTH = 2000, 1 / 3  #: a refit is due after so many new rows, and so much growth of the caches
 
 _NEAR = -1.05  # LinearSVC needs much memory, so it gets only the negatives that may end on the margin or inside it
-_ROUGH_STEPS, _FINAL_STEPS = 15, 60  # of the joint solver: a fit that only steers the mining need not be exact
+# Of the joint solver. A fit from zero needs many. One from the last weights, which only steers the mining, needs few.
+_FIRST_STEPS, _ROUGH_STEPS, _FINAL_STEPS = 30, 8, 60
 
 
 class Caches:
@@ -121,7 +123,7 @@ class Miner:
             self._take_hard(examples)
             if self.estimator is not None:
                 self._random.append(examples)
-        self._refit()
+        self._refit(_FIRST_STEPS)
 
     def mine(self, negatives: Iterable[Examples]) -> int:
         """One pass over the images. Returns how many negatives it added."""
@@ -140,9 +142,9 @@ class Miner:
         if self.estimator is not None:
             return fit_estimators(self.estimator, *self._with_easy_negatives()[:2], self.scale, seed)
         if self.settings.solver == "liblinear":
+            self._evict(_NEAR)
             rows, settings = self.caches.features, self.settings
-            near = self.caches.targets * ((self.caches.targets > 0) | (self._cached_margins() > _NEAR))
-            self.svms = self._fitted(lambda targets, _: fit_liblinear(rows, targets, settings, seed, jobs), near)
+            self.svms = self._fitted(lambda targets, _: fit_liblinear(rows, targets, settings, seed, jobs))
         return self._finished(self.svms, self.caches.targets)
 
     def without_folds(self, fold_of_view: np.ndarray, folds: int, seed: int) -> list[Linear | Estimators]:
@@ -153,7 +155,7 @@ class Miner:
             return [fit_estimators(self.estimator, rows, own, self.scale, seed) for own in each]
         every = np.hstack(each)
         start = Linear.zeros(every.shape[1], rows.shape[1], rows.device)
-        svms = self._finished(self._fitted(self._joint(_FINAL_STEPS // 2), every, start), every)
+        svms = self._finished(self._fitted(self._joint(_FIRST_STEPS), every, start), every)
         return list(map(Linear, svms.weights.chunk(folds), svms.bias.chunk(folds)))
 
     def hardest_negatives(self, count: int) -> np.ndarray:
@@ -183,9 +185,12 @@ class Miner:
     def _refit(self, steps: int = _ROUGH_STEPS) -> None:
         """All the classes together, from their last weights. Then the easy negatives go."""
         self.svms = self._fitted(self._joint(steps))
-        targets = self.caches.targets
-        targets[(targets < 0) & (self._cached_margins() < EASY)] = 0
         self._fits += int(self._learnable.sum())
+        self._evict(EASY)
+
+    def _evict(self, margin: float) -> None:
+        targets = self.caches.targets
+        targets[(targets < 0) & (self._cached_margins() < margin)] = 0
         self._drop_unused()
 
     def _joint(self, steps: int) -> Callable[[np.ndarray, Linear], Linear]:

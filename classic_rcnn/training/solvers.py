@@ -1,32 +1,25 @@
-"""Fitting linear SVMs to a fixed set of rows: all classes at once on tensors, or one by one with scikit-learn.
+"""Fitting linear SVMs to a fixed set of rows: all classes at once, on tensors. ``liblinear.py`` fits them one by one.
 
 For each column of ``targets`` (+1, -1, or 0 to skip the row), both minimise
 
     |w|^2 / 2 + (b / 10)^2 / 2 + C * (2 * sum of the positives' losses + sum of the negatives' losses).
 """
 
-import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
-from joblib.externals import loky
 from torch import Tensor
 
 from classic_rcnn.model.heads import Linear
 from classic_rcnn.ops.batching import upload
 from classic_rcnn.recipe.settings import Svm
-from classic_rcnn.threads import stream
 
 BIAS_MULTIPLIER = 10  # the bias is penalised as the weight of a constant feature of this size
 _TOLERANCE = 2e-3  # the joint solver stops once three steps take less than this share off every objective
 _CHUNK = {"cpu": 2**20, "cuda": 2**26}  # numbers that are widened to float32 at once
 _LINE_STEPS = 8
-_LIBLINEAR_TOLERANCE = 0.01  # the original's is 0.1; this one takes hardly longer
-_WORTH_A_PROCESS = 1e8  # numbers in all the classes' rows; fewer are fitted before a process would have started
-_LIBLINEAR_BYTES = 20  # for each number of a class's rows: about four times their size in float32, and a copy to send
 
 
 class Loss(NamedTuple):
@@ -114,38 +107,3 @@ def _best_length(w: Tensor, direction: Tensor, slack: Tensor, gain: Tensor, cost
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(dim=1, keepdim=True)
-
-
-def fit_liblinear(rows: Tensor, targets: np.ndarray, settings: Svm, seed: int, jobs: int) -> Linear:
-    """The paper's solver, with the hinge itself, from scratch.
-
-    LIBLINEAR's random state belongs to the process, so the classes are fitted in as many processes as memory allows.
-    """
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.svm import LinearSVC
-
-    numbers = np.count_nonzero(targets, axis=0) * rows.shape[1]
-    affordable = int(psutil.virtual_memory().available / 2 / (_LIBLINEAR_BYTES * numbers.max()))
-    processes = min(jobs, affordable, len(numbers)) if numbers.sum() > _WORTH_A_PROCESS else 1
-    options: dict[str, Any] = {
-        "loss": "hinge",
-        "dual": True,
-        "C": settings.c,
-        "tol": _LIBLINEAR_TOLERANCE,
-        "max_iter": 1000,
-    }
-    options |= {"class_weight": {1: settings.positive_weight, -1: 1}, "intercept_scaling": BIAS_MULTIPLIER}
-
-    def problem(column: np.ndarray) -> tuple[Any, ...]:
-        svm = LinearSVC(**options, random_state=seed % 2**32)
-        return svm.fit, rows[upload(np.flatnonzero(column), rows.device)].cpu().numpy(), column[column != 0]
-
-    quiet = ("ignore", ConvergenceWarning)  # the original stops at that many iterations too
-    if processes > 1:
-        with loky.ProcessPoolExecutor(processes, timeout=30, initializer=warnings.simplefilter, initargs=quiet) as pool:
-            svms = list(stream(lambda column: pool.submit(*problem(column)).result(), targets.T, processes))
-    else:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svms = [fit(x, y) for fit, x, y in map(problem, targets.T)]
-    weights, bias = np.vstack([svm.coef_ for svm in svms]), np.concatenate([svm.intercept_ for svm in svms])
-    return Linear(torch.from_numpy(weights).float(), torch.from_numpy(bias).float()).to(rows.device)

@@ -12,7 +12,8 @@ from classic_rcnn.model.heads import Linear
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.stages import Stages
 from classic_rcnn.training import svm_examples
-from classic_rcnn.training.solvers import BIAS_MULTIPLIER, fit_liblinear
+from classic_rcnn.training.liblinear import fit_liblinear
+from classic_rcnn.training.solvers import BIAS_MULTIPLIER
 
 POOL5 = {"features.layer": "pool5", "finetune.iterations": 0, "proposals.engine": "native", "proposals.limit": 2000}
 
@@ -55,6 +56,8 @@ if __name__ == "__main__":
     data = rcnn.load_dataset(args.data, "train").subset(range(args.images))
     recipe = rcnn.Recipe.preset("paper", POOL5 | {"features.weights": args.weights, "svm.passes": args.passes})
     stages = Stages(data, recipe, Machine(args.device, cache=args.cache))
+    stages.result("proposals")
+    print(f"{stages.model.features.width:,} numbers a box")  # so that no stage's time includes building the model
     for name in ("features", "svms"):
         result = stages.result(name)
         print(f"{name}: {float(result['seconds']):.1f} s, {float(result['memory']) / 1e9:.2f} GB", flush=True)

@@ -7,9 +7,10 @@ from sklearn.svm import LinearSVC
 
 from classic_rcnn.model.heads import Linear
 from classic_rcnn.recipe.settings import Svm
-from classic_rcnn.training import solvers
+from classic_rcnn.training import liblinear, solvers
+from classic_rcnn.training.liblinear import fit_liblinear
 from classic_rcnn.training.mining import Miner
-from classic_rcnn.training.solvers import ROUNDED_HINGE, fit_joint, fit_liblinear
+from classic_rcnn.training.solvers import ROUNDED_HINGE, fit_joint
 from classic_rcnn.training.state import Examples
 from classic_rcnn.training.train import extract_features
 
@@ -88,14 +89,14 @@ def test_the_joint_solver_with_the_rounded_hinge_comes_near_linear_svc_on_rows_a
 
 def test_linear_svc_gives_the_same_bits_in_several_processes_as_in_one(images, monkeypatch):
     rows, targets = stacked(images[:5])
-    pools, start_pool = [], solvers.loky.ProcessPoolExecutor
+    pools, start_pool = [], liblinear.loky.ProcessPoolExecutor
 
     def counted(processes, **options):
         pools.append(processes)
         return start_pool(processes, **options)
 
-    monkeypatch.setattr(solvers, "_WORTH_A_PROCESS", 0)
-    monkeypatch.setattr(solvers.loky, "ProcessPoolExecutor", counted)
+    monkeypatch.setattr(liblinear, "_WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(liblinear.loky, "ProcessPoolExecutor", counted)
     one, several = (fit_liblinear(rows.half(), targets, Svm(), seed=3, jobs=jobs) for jobs in (1, 2))
     assert pools == [2]
     assert torch.equal(one.weights, several.weights)

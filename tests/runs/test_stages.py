@@ -11,7 +11,6 @@ from classic_rcnn.model.images import InputImage
 from classic_rcnn.model.warped_features import WarpedFeatures
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.stages import Stages
-from classic_rcnn.training import finetuning
 from classic_rcnn.training.sgd import Sgd
 
 
@@ -81,18 +80,9 @@ def test_the_result_does_not_depend_on_the_jobs(train, tuned, tmp_path):
     assert same(*(train(tuned, jobs=jobs, cache=tmp_path / str(jobs))[0] for jobs in (1, 2)))
 
 
-def test_interrupted_finetuning_goes_on_to_the_same_result(train, tuned, tmp_path, monkeypatch):
+def test_interrupted_finetuning_goes_on_to_the_same_result(train, tuned, tmp_path, interrupt_second_step):
     unbroken, _ = train(tuned, cache=tmp_path / "unbroken")
-    steps, step = [], Sgd.step
-
-    def interrupted(sgd, *batch):
-        steps.append(len(sgd.losses))
-        if len(steps) == 2:
-            raise KeyboardInterrupt
-        step(sgd, *batch)
-
-    monkeypatch.setattr(Sgd, "step", interrupted)
-    monkeypatch.setattr(finetuning, "CHECKPOINT_EVERY", 0)
+    steps = interrupt_second_step()
     with pytest.raises(KeyboardInterrupt):
         train(tuned)
     assert same(train(tuned)[0], unbroken)

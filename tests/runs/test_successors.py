@@ -7,8 +7,6 @@ import classic_rcnn as rcnn
 from classic_rcnn.recipe.auto import derive
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.stages import CHECKPOINT, Stages
-from classic_rcnn.training import finetuning
-from classic_rcnn.training.sgd import Sgd
 
 both = pytest.mark.parametrize("preset", ["fast-rcnn", "faster-rcnn"])
 OVERFIT = {"finetune.iterations": 70, "roi.images": 1, "rpn.train_limit": 30, "rpn.batch": 32}
@@ -40,20 +38,12 @@ def test_it_overfits_two_images_and_a_saved_model_finds_the_same(preset, device,
 
 @both
 def test_interrupted_training_goes_on_to_the_same_result(
-    preset, make_blobs, tiny_successor, tmp_path, monkeypatch, capsys
+    preset, make_blobs, tiny_successor, tmp_path, interrupt_second_step, capsys
 ):
     data, recipe = make_blobs(3), rcnn.Recipe.preset(preset, tiny_successor)
-    unbroken, steps, step = rcnn.train(data, recipe, device="cpu", cache=tmp_path / "unbroken"), [], Sgd.step
+    unbroken = rcnn.train(data, recipe, device="cpu", cache=tmp_path / "unbroken")
     assert "starting new, at 2 times the rate: fc6, fc7" in capsys.readouterr().err
-
-    def interrupted(sgd, *batch):
-        steps.append(len(sgd.losses))
-        if len(steps) == 2:
-            raise KeyboardInterrupt
-        step(sgd, *batch)
-
-    monkeypatch.setattr(Sgd, "step", interrupted)
-    monkeypatch.setattr(finetuning, "CHECKPOINT_EVERY", 0)
+    steps = interrupt_second_step()
     with pytest.raises(KeyboardInterrupt):
         rcnn.train(data, recipe, device="cpu", cache=tmp_path)
     resumed = Stages(data, recipe, Machine("cpu", 1, tmp_path))

@@ -59,19 +59,26 @@ def _become_worker() -> None:
         torch.set_num_threads(1)
 
 
+@contextmanager
+def worker_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that each run torch on one thread. Work that has not started when the block ends is dropped."""
+    with torch_threads(None), ThreadPoolExecutor(workers, initializer=_become_worker) as pool:
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def stream(function: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 1) -> Iterator[Result]:
     """Yield ``function(item)`` in order. At most ``ahead`` results wait to be read, so memory stays bounded."""
     if workers == 1:
         yield from (_on_one_thread(function, item) for item in items)
         return
     pending: deque[Future[Result]] = deque()
-    with torch_threads(None), ThreadPoolExecutor(workers, initializer=_become_worker) as pool:
-        try:
-            for item in items:
-                pending.append(pool.submit(function, item))
-                if len(pending) > workers + ahead:
-                    yield pending.popleft().result()
-            while pending:
+    with worker_pool(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + ahead:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        while pending:
+            yield pending.popleft().result()

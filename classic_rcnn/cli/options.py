@@ -29,7 +29,8 @@ Images = Annotated[Path | None, Option("--images", metavar="DIR", help="Where th
 Split = Annotated[str | None, Option("--split", metavar="NAME", help="By default test, else val, else all.")]
 TrainSplit = Annotated[str | None, Option("--train-split", metavar="NAME", help="By default trainval or train.")]
 TestSplit = Annotated[
-    str | None, Option("--test-split", metavar="NAME", help="By default test or val, else a fifth is held out.")
+    str | None,
+    Option("--test-split", metavar="NAME", help="By default test or val, else a fifth is held out; none for no test."),
 ]
 
 Preset = Annotated[str | None, Option("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}.")]

@@ -111,12 +111,13 @@ def print_ablation(ablation: "Ablation") -> None:
     rows = []
     for row in ablation.rows:
         if (difference := ablation.difference(row)) is None:
-            rows.append([row.variant.name, "-", "", "failed", ""])
+            rows.append([row.variant.name, "-", "", "failed", "", ""])
             continue
         value, low, high = (f"{100 * figure:+.1f}" for figure in difference[:3])
         gain = f"{value} ({low} to {high})" * (row is not ablation.baseline)
-        rows.append([row.variant.name, percent(row.map), gain, difference.verdict, duration(row.seconds or 0)])
-    print_table([ablation.study.name, "mAP %", "Difference (95%)", "", "Time"], rows)
+        figures = [percent(row.map), gain, difference.verdict, percent(row.metrics["coco"]["AP"])]
+        rows.append([row.variant.name, *figures, duration(row.seconds or 0)])
+    print_table([ablation.study.name, "mAP %", "Difference (95%)", "", "COCO AP %", "Time"], rows)
     for line in (*ablation.notes, *([f"The paper: {ablation.study.finding}"] * bool(ablation.study.finding))):
         print(line)
 

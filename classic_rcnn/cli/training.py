@@ -40,6 +40,10 @@ def train(
         from classic_rcnn.runs.run import Run
 
         with Run(out, splits, recipe, machine, source=source, overwrite=overwrite) as run:
+            if not splits.test:
+                run.train()
+                print(f"The model is in {out / 'model'}. With no test images, there are no figures and no report.")
+                return
             print_metrics(run.evaluate())
     print(f"\nThe model is in {out / 'model'}, and the report in {out / 'report.html'}.")
 

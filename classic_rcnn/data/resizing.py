@@ -25,6 +25,19 @@ def zoom_between(size: ImageSize, other: ImageSize) -> np.ndarray:
     return np.tile(np.array(other, np.float32) / np.array(size, np.float32), 2)
 
 
+def in_whole_cells(size: ImageSize, longer_side: int, cell: int, least: int) -> ImageSize:
+    """A frozen backbone's rule: the longer side is fixed, and both are whole cells."""
+    cells = np.rint(np.array(size) * (longer_side / max(size)) / cell).astype(int)
+    width, height = np.maximum(cells * cell, least).tolist()
+    return width, height
+
+
+def smoothly_resized(image: np.ndarray, size: ImageSize, longer_side: int) -> np.ndarray:
+    """By averaging where the image's longer side shrinks to ``longer_side``, and bicubic where it grows."""
+    shrinks = max(image.shape[:2]) > longer_side
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+
+
 def resized(image: np.ndarray, size: ImageSize) -> np.ndarray:
     """Bilinear, as in the papers; but that skips pixels of a photograph over twice too large, which are averaged."""
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if image.shape[1] > 2 * size[0] else cv2.INTER_LINEAR)

@@ -16,6 +16,7 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.units import image_count
 
 HELD_OUT = "held-out"  #: the name of a test side that was taken from the training images
+NO_TEST = "none"  #: as the name of the test split: every labelled image is trained on
 _HELD_OUT_SHARE = 0.2
 
 #: Says for each image whether an earlier run held it out, and gives None for one that is new.
@@ -40,6 +41,10 @@ class Splits:
             f"evaluated on {self.test_name} ({image_count(len(self.test))})."
         )
 
+    def require_test(self) -> None:
+        if not self.test:
+            raise RcnnError("with --test-split none there are no images to evaluate on; leave it out, or name a split")
+
     @cached_property
     def warnings(self) -> list[str]:
         """What must be said beside any figure that is measured on the test side."""
@@ -62,6 +67,8 @@ def choose_splits(
     Evaluation takes a labelled ``test``, else ``val``, else a fifth of the training images.
     """
     train = None if train is None else collection.split_name(train)
+    if test == NO_TEST and NO_TEST not in collection.splits:
+        return _without_test(collection, train)
     test_name = _default_test(collection, but=train) if test is None else collection.split_name(test)
     train_names = [train] if train else training_split_names(collection, test_name)
     train_name = "+".join(train_names)
@@ -100,6 +107,13 @@ def choose_splits(
     )
     notes.append(f"With no separate split to evaluate on, held out {len(test_set):,} of {len(pool):,} images.")
     return Splits(train_set, test_set, train_name, HELD_OUT, notes)
+
+
+def _without_test(collection: Collection, train: str | None) -> Splits:
+    chosen = [train] if train else [name for name, data in collection.splits.items() if data.has_objects]
+    if not chosen or not (pool := join([collection.dataset(name) for name in chosen])).has_objects:
+        raise RcnnError(f"{f'split {train!r}' if train else 'the data set'} has no boxes to train on")
+    return Splits(pool, pool.subset([]), train or names.ALL, NO_TEST, [])
 
 
 def evaluation_split(collection: Collection, name: str | None = None) -> tuple[str, Dataset]:

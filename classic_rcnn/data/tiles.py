@@ -1,7 +1,7 @@
 """The parts of an image that the detector looks at, one at a time: the whole, and for small objects, tiles."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,25 +52,37 @@ class View:
 
 
 def views_of(width: int, height: int, recipe: Recipe) -> list[View]:
-    """The whole image, and then its tiles if ``pooling.zoom`` shows it much larger than the whole view does."""
-    settings = recipe.pooling
-    zoom = min(resolved(settings.zoom), math.sqrt(_MOST_PIXELS / (width * height)))
-    if not recipe.reads("pooling") or zoom * max(width, height) < _WORTH_TILING * settings.size:
-        return [View((0, 0, width, height))]
-    side = max(round(settings.size / zoom), 1)
-    overlap = resolved(settings.overlap) * side
+    """The whole image, and then its tiles if ``pooling.zoom`` shows it much larger than the whole view does.
 
+    An image of another size than the training images may be the same kind of scene at another resolution, or more or
+    less of a scene at the same resolution. Nothing says which, so it gets the tiles for both.
+    """
+    settings, whole = recipe.pooling, View((0, 0, width, height))
+    if not recipe.reads("pooling") or not (zoom := resolved(settings.zoom)):
+        return [whole]
+    resizing = resolved(settings.image_side) / max(width, height) or 1
+    zooms = [zoom, zoom * resizing] if max(resizing, 1 / resizing) > _WORTH_TILING else [zoom]
+    views, least_sides = [], []
+    for zoom in dict.fromkeys(min(zoom, math.sqrt(_MOST_PIXELS / (width * height))) for zoom in zooms):
+        side = max(round(resolved(settings.size) / zoom), 1)
+        overlap = resolved(settings.overlap) * side
+        is_worth_it = zoom * max(width, height) >= _WORTH_TILING * resolved(settings.size)
+        views += _tiles(width, height, side, overlap) if is_worth_it else []
+        least_sides.append(0.75 * overlap * is_worth_it)
+    return [replace(whole, least_side=min(least_sides)), *views]
+
+
+def _tiles(width: int, height: int, side: int, overlap: float) -> list[View]:
     def spans(length: int) -> list[tuple[int, int, float, float]]:
         count = max(math.ceil((length - overlap) / (side - overlap)), 1)
         starts = np.linspace(0, max(length - side, 0), count).round().astype(int).tolist()
         return [(at, min(at + side, length), overlap * (at > 0), overlap * (at + side < length)) for at in starts]
 
-    tiles = [
+    return [
         View((x1, y1, x2, y2), (left, top, right, bottom))
         for y1, y2, top, bottom in spans(height)
         for x1, x2, left, right in spans(width)
     ]
-    return [View((0, 0, width, height), least_side=0.75 * overlap), *tiles]
 
 
 def view_for_each(boxes: np.ndarray, views: list[View]) -> np.ndarray:

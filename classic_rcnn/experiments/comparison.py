@@ -35,6 +35,7 @@ def compare_presets(
     folder: Path, source: Source, splits: Splits, recipes: Mapping[str, Recipe], machine: Machine, overwrite: bool
 ) -> Comparison:
     """Train each preset in ``folder/NAME``, or take the run that is there. One that fails does not stop the rest."""
+    splits.require_test()
     asked = [fingerprint(name, recipe.changes()) for name, recipe in recipes.items()]
     comparison = Comparison(splits, _spread(splits.test, _SHOWN_IMAGES), machine.description)
     with claim_results(folder, "comparison", asked, splits, overwrite):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from classic_rcnn.errors import RcnnError
+from classic_rcnn.recipe.presets import SEARCH_AND_RIDGE
 from classic_rcnn.recipe.recipe import Recipe, checked
 from classic_rcnn.recipe.variants import Study, Variant
 
@@ -164,7 +165,7 @@ def _classifier(recipe: Recipe) -> Study:
 
 
 def _refinement(recipe: Recipe) -> Study:
-    values = ("none", "ridge", "canny", *["head"] * recipe.reads("roi"))
+    values = ("none", "ridge", "canny", *["head"] * (recipe.reads("roi") or recipe.reads("localiser")))
     finding = "Ridge regression adds 4.3 points (table 2). It does not use Canny edges."
     study = _one_key("refinement", values, "none", "What makes the boxes tighter?", finding)
     return _with_published(study, (0.542, 0.585, None, None)[: len(values)])
@@ -188,6 +189,20 @@ def _proposals(recipe: Recipe) -> Study:
     return Study("", variants, 0, "How much do the search and the number of its boxes matter?", finding)
 
 
+def _localiser(recipe: Recipe) -> Study:
+    """All the rows read the same maps. The first is the detector that the localiser took the place of."""
+    _require(recipe.proposals.engine == "localiser", "with proposals.engine=localiser", "the preset modern")
+    own = {key: value for key, value in recipe.flat().items() if key in SEARCH_AND_RIDGE.keys() - {"pooling.size"}}
+    variants = [
+        Variant("selective search, ridge", {key: SEARCH_AND_RIDGE[key] for key in own}),
+        Variant("localiser, no refinement", own | {"refinement": "none"}),
+        Variant("localiser, ridge", own | {"refinement": "ridge"}),
+        Variant("localiser, box head", own | {"refinement": "head"}),
+    ]
+    question = "What do learned proposals and a learned box head add to selective search with ridge regression?"
+    return Study("", variants, 0, question)
+
+
 STUDIES: dict[str, Callable[[Recipe], Study]] = {
     "svm-iou": _svm_iou,
     "finetune-iou": _finetune_iou,
@@ -198,6 +213,7 @@ STUDIES: dict[str, Callable[[Recipe], Study]] = {
     "classifier": _classifier,
     "refinement": _refinement,
     "proposals": _proposals,
+    "localiser": _localiser,
 }
 #: These train and evaluate as a run does. All others leave the test split alone.
 ON_THE_TEST_SPLIT = {"layers"}

@@ -46,6 +46,7 @@ class _Entry:
 
 class Sweep:
     def __init__(self, folder: Path, splits: Splits, recipe: Recipe, study: Study, machine: Machine) -> None:
+        splits.require_test()
         self.folder, self.splits, self.recipe, self.machine = folder, splits, recipe, machine
         self.entries = [_Entry(variant, Row(variant)) for variant in study.variants]
         self.ablation = Ablation(study, [entry.row for entry in self.entries], splits, recipe)

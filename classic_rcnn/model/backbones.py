@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from classic_rcnn.data.resizing import STRIDE, ImageSize, input_size, resized
+from classic_rcnn.data.resizing import STRIDE, ImageSize, in_whole_cells, input_size, resized, smoothly_resized
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.model.convnet import AlexNet, Chain, ConvNet, OwnNet
 from classic_rcnn.model.images import Images, InputImage
@@ -37,21 +37,18 @@ class WholeImageBackbone(Backbone):
         return math.prod(self.input_size(size)) * self.channels // self.stride**2
 
     def _input(self, image: InputImage) -> np.ndarray:
-        return image.once("network input", lambda: self.resize(image.pixels, self.input_size(image.size)))
+        size = self.input_size(image.size)
+        return image.once(f"pixels at {size}", lambda: self.resize(image.pixels, size))
 
 
 class FrozenBackbone(WholeImageBackbone):
     """A pretrained network that never changes, so that an image's map is computed once for good."""
 
     def input_size(self, size: ImageSize) -> ImageSize:
-        """The longer side is ``pooling.size``, and both are whole cells."""
-        cells = np.rint(np.array(size) * (self.size / max(size)) / self.stride).astype(int)
-        width, height = np.maximum(cells * self.stride, self.convnet.least_input).tolist()
-        return width, height
+        return in_whole_cells(size, self.size, self.stride, self.convnet.least_input)
 
     def resize(self, pixels: np.ndarray, size: ImageSize) -> np.ndarray:
-        shrinks = max(pixels.shape[:2]) > self.size
-        return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+        return smoothly_resized(pixels, size, self.size)
 
     def forward(self, images: Images) -> Maps:
         return by_shape(self._maps, [upload(self._input(image), self.device) for image in images])

@@ -9,8 +9,9 @@ import torch
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.model.backbones import FrozenBackbone, SharedBackbone
 from classic_rcnn.model.convnet import Chain, ConvNet, OwnNet, published_convnet
-from classic_rcnn.model.heads import BoxRegressor, EdgeSnapper, OneAgainstRest, Softmax
+from classic_rcnn.model.heads import BoxRegressor, EdgeSnapper, OneAgainstRest, Softmax, WithPriors
 from classic_rcnn.model.images import InputImage
+from classic_rcnn.model.localiser_parts import BoxHead, DenseProposer, ImageLocaliser, LocalisedFeatures
 from classic_rcnn.model.network import Dense, FrozenNetwork, Network
 from classic_rcnn.model.own_parts import NO_OWN_PARTS, OwnParts
 from classic_rcnn.model.parts import Backbone, Proposer, Refiner, RegionFeatures
@@ -39,14 +40,23 @@ def build(recipe: Recipe, classes: int, own: OwnParts = NO_OWN_PARTS) -> RCNN:
     backbone: Backbone
     features: RegionFeatures
     proposer: Proposer = SearchProposer(build_search(recipe, own))
+    classifier, refiner = _CLASSIFIERS[recipe.classifier](classes), _REFINERS[recipe.refinement]()
     if settings.method == "warp":
         shape = pool5_shape(convnet, recipe.warp.size)
         network = Network(settings, convnet, Dense(convnet, math.prod(shape), settings.layer))
         network.notes["ranges"] = {}
         backbone, features = Backbone(), WarpedFeatures(network, shape, recipe.warp)
     elif settings.method == "pool":
-        backbone = FrozenBackbone(convnet, recipe.pooling.size)
+        backbone = FrozenBackbone(convnet, resolved(recipe.pooling.size))
         features = PooledFeatures(backbone.channels, recipe.pooling)
+        if recipe.has_localiser:
+            localiser = ImageLocaliser(backbone.channels, classes, backbone.size)
+            features = LocalisedFeatures(backbone.channels, recipe.pooling, localiser, recipe.refinement == "ridge")
+            classifier = WithPriors(classes)
+            if recipe.proposals.engine == "localiser":
+                proposer = DenseProposer(localiser, resolved(recipe.proposals.limit))
+            if recipe.refinement == "head":
+                refiner = BoxHead(localiser)
         network = FrozenNetwork(settings, convnet, Dense(convnet, 0, "pool5"))
     else:
         backbone = SharedBackbone(convnet, resolved(recipe.roi.size))
@@ -58,8 +68,7 @@ def build(recipe: Recipe, classes: int, own: OwnParts = NO_OWN_PARTS) -> RCNN:
         if recipe.has_rpn:
             network.rpn = proposer = RegionProposalNetwork(backbone.channels, backbone.stride, recipe)
 
-    classifier, refiner = _CLASSIFIERS[recipe.classifier](classes), _REFINERS[recipe.refinement]()
-    rescores = recipe.regression.rescore and recipe.refinement == "ridge"
+    rescores = recipe.regression.rescore and recipe.reads("regression.rescore")
     parts = (backbone, proposer, features, classifier, refiner)
     return RCNN(*parts, network=network, nms=recipe.nms, rescores=rescores).eval()
 

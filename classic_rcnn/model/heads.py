@@ -14,6 +14,8 @@ from classic_rcnn.model.images import InputImage
 from classic_rcnn.model.parts import Classifier, Features, Refiner
 from classic_rcnn.ops.canny import snap_to_edges
 
+_SVM_SLOPE = 3  # a box on an SVM's margin then scores 0.95, or 0.05
+
 
 class Linear(nn.Module):
     """Several linear functions of the same rows. ``weights`` is float32 ``(outputs, features)``."""
@@ -87,12 +89,24 @@ class OneAgainstRest(Classifier):
         return self.margins(features.for_classifier)
 
 
+class WithPriors(OneAgainstRest):
+    """A margin is the log odds of the geometric mean of two scores: the SVM's, and the localiser's."""
+
+    def forward(self, features: Features) -> Tensor:
+        assert features.log_priors is not None
+        log_svm = nn.functional.logsigmoid(_SVM_SLOPE * super().forward(features))
+        return _log_odds((log_svm + features.log_priors).double() / 2)
+
+
 class Softmax(OneAgainstRest):
     """The last layer of fine-tuning, whose first output is the background. A margin is the log odds of a class."""
 
     def forward(self, features: Features) -> Tensor:
-        log_p = super().forward(features).double().log_softmax(dim=1)[:, 1:]
-        return log_p - (-log_p.clamp(max=-1e-15).expm1()).log()
+        return _log_odds(super().forward(features).double().log_softmax(dim=1)[:, 1:])
+
+
+def _log_odds(log_p: Tensor) -> Tensor:
+    return log_p - (-log_p.clamp(max=-1e-15).expm1()).log()
 
 
 class BoxRegressor(Refiner):

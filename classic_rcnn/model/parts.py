@@ -30,6 +30,7 @@ class Features(NamedTuple):
 
     for_classifier: Tensor
     for_refiner: Tensor
+    log_priors: Tensor | None = None  #: ``(N, classes)``: what a localiser takes each box for
 
 
 class Part(nn.Module):
@@ -50,6 +51,8 @@ class Part(nn.Module):
 
 class Backbone(Part):
     """One map for each image. R-CNN itself shares nothing between its boxes, so this base gives none."""
+
+    channels = 0
 
     def forward(self, images: Images) -> Maps:
         return []
@@ -95,18 +98,20 @@ class RegionFeatures(Part):
 
 class Classifier(Part):
     calibration: Tensor  #: ``(classes, 2)``: a score is ``sigmoid(slope * margin + intercept)``, with a positive slope
+    sharing: Tensor  #: bool ``(classes, classes)``: whether one object may be of both classes
 
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.register_buffer("calibration", torch.tensor([[1.0, 0.0]] * classes, dtype=torch.float64))
+        self.register_buffer("sharing", torch.eye(classes, dtype=torch.bool))
 
     def forward(self, features: Features) -> Tensor:
         """``(N, classes)`` margins. They are -inf for a class that had no examples."""
         raise NotImplementedError
 
     def load(self, arrays: Arrays) -> None:
-        if "calibration" in arrays:
-            self.calibration = torch.tensor(arrays["calibration"], device=self.device)
+        for name in {"calibration", "sharing"} & arrays.keys():
+            setattr(self, name, torch.tensor(arrays[name], device=self.device))
 
     def scores(self, margins: Tensor, labels: Tensor) -> Tensor:
         """Float64 scores from 0 to 1, in the margins' order within each class."""

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from classic_rcnn.boxes import iou
 from classic_rcnn.detections import Detections
 from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.nms import suppress, vote
 from classic_rcnn.recipe.settings import Nms, resolved
 
 _VOTE_TEMPERATURE = 0.2  # a box with a margin this much higher has e times the vote
+SECOND_GUESS = 3.0  #: a second guess has a margin at least this far under 0
+_PAIRS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -75,3 +78,20 @@ def non_maximum_suppression(found: Prediction, classes: int, settings: Nms) -> t
     best = found.margins[kept[order[torch.searchsorted(ordered, groups)]]]
     weights = ((found.margins - best).double() / _VOTE_TEMPERATURE).clamp(min=-100).exp()
     return replace(found[kept], boxes=vote(kept, found.boxes, weights, groups, vote_iou)), kept
+
+
+def one_class_an_object(found: Prediction, sharing: Tensor, least_iou: float) -> Tensor:
+    """The margins, lowered for each box that a better box of another class overlaps by more than ``least_iou``.
+
+    Such a box is a second guess at the same object. It falls far below any useful threshold, but it is kept, since AP
+    gives credit for a right second guess. ``sharing`` spares the pairs of classes that may share a box.
+    """
+
+    def is_beaten(rows: Tensor) -> Tensor:
+        some = found[rows]
+        rivals = (some.margins[:, None] < found.margins) & (some.images[:, None] == found.images)
+        return (rivals & ~sharing[some.labels][:, found.labels] & (iou(some.boxes, found.boxes) > least_iou)).any(dim=1)
+
+    rows = torch.arange(len(found), device=found.labels.device)
+    beaten = torch.cat([is_beaten(some) for some in rows.split(_PAIRS_AT_ONCE // (len(found) + 1) + 1)])
+    return torch.where(beaten, found.margins.clamp(max=0) - SECOND_GUESS, found.margins)

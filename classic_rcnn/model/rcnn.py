@@ -1,6 +1,7 @@
 """The detector: five parts, and non-maximum suppression. :meth:`RCNN.forward` is the only detection code."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,13 @@ from classic_rcnn.boxes import area
 from classic_rcnn.model.images import Images, InputImage
 from classic_rcnn.model.network import Network
 from classic_rcnn.model.parts import Backbone, Classifier, Features, Maps, Part, Proposer, Refiner, RegionFeatures
-from classic_rcnn.model.postprocess import Prediction, best_rows, clip_to_images, non_maximum_suppression
+from classic_rcnn.model.postprocess import (
+    Prediction,
+    best_rows,
+    clip_to_images,
+    non_maximum_suppression,
+    one_class_an_object,
+)
 from classic_rcnn.ops.batching import joined, upload
 from classic_rcnn.recipe.settings import Nms, resolved
 
@@ -73,13 +80,18 @@ class RCNN(nn.Module):
 
     def suppress(self, candidates: Prediction) -> tuple[Prediction, Tensor]:
         """The survivors of NMS, and their rows among the candidates."""
-        return non_maximum_suppression(candidates, len(self.classifier.calibration), self.nms)
+        kept, rows = non_maximum_suppression(candidates, len(self.classifier.calibration), self.nms)
+        if self.nms.between_classes < 1:
+            sharing = self.classifier.sharing.to(rows.device)
+            margins = one_class_an_object(kept, sharing, self.nms.between_classes)
+            kept = replace(kept, margins=margins, scores=self.classifier.scores(margins, kept.labels))
+        return kept, rows
 
     def _candidates(self, margins: Tensor, counts: list[int], min_scores: np.ndarray | None) -> tuple[Tensor, ...]:
         """Each class's best boxes in each image: the number of the image, the class, and the row of ``margins``."""
         best, rows = best_rows(margins, counts, resolved(self.nms.max_candidates))
         wanted = best > (-torch.inf if self.nms.min_margin == "none" else resolved(self.nms.min_margin))
-        if min_scores is not None:
+        if min_scores is not None and self.nms.between_classes == 1:  # else a hidden class may still beat another
             classes = torch.arange(margins.shape[1], device=margins.device)[:, None]
             wanted &= self.classifier.scores(best[:, :, :1], classes) >= upload(min_scores, self.device)[:, None]
         numbers, labels, ranks = wanted.nonzero().unbind(1)

@@ -18,6 +18,8 @@ from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import resolved
 
 _TOO_SMALL, _COMFORTABLE = 22, 36  # an object's side, in the backbone's input pixels; a cell of the map has 14
+_ROOMY = 40  # the side at which a larger input stops paying for its time
+_VIEW_SIZES, _LARGEST_FOR_ROOM = (518, 616, 728, 868, 1022), 728
 _CELLS_AN_OBJECT = 2.5  # across it, on the map of Fast R-CNN
 
 
@@ -38,7 +40,9 @@ class _Objects:
 def derive(data: Dataset, recipe: Recipe, on_card: bool = False) -> dict[str, Any]:
     """A value for each of the data's settings that is ``auto``. The data must have an object."""
     rules: dict[str, Callable[[list[_Objects], Recipe], float]] = {  # each may use the values before it
+        "pooling.size": _view_size,
         "pooling.zoom": _zoom,
+        "pooling.image_side": _image_side,
         "pooling.overlap": _overlap,
         "roi.size": lambda images, _: _input_size(images, on_card),
         "rpn.smallest_anchor": _smallest_anchor,
@@ -51,7 +55,10 @@ def derive(data: Dataset, recipe: Recipe, on_card: bool = False) -> dict[str, An
         "roi.warm_up": lambda _, recipe: schedule.warm_up(recipe),
         "roi.max_gradient": lambda _, recipe: 5 if schedule.is_short(recipe) else 0,
         "proposals.min_size": _least_box,
-        "proposals.limit": lambda images, recipe: 1500 if _crowding(images, recipe) <= 12 else 3000,
+        "proposals.limit": _proposal_limit,
+        "localiser.iterations": lambda _, recipe: schedule.localiser_iterations(
+            sum(len(views_of(sample.width, sample.height, recipe)) for sample in data), recipe
+        ),
         "svm.passes": _passes,
         # With few objects, lean on what holds for every class, and get the most from each object.
         "pooling.likeness": lambda images, _: _by_count(images, few=4, many=1.5, digits=1),
@@ -68,7 +75,7 @@ def derive(data: Dataset, recipe: Recipe, on_card: bool = False) -> dict[str, An
     images = [_Objects((s.width, s.height), s.boxes[own], s.labels[own]) for s, own in clear if own.any()]
     chosen: dict[str, Any] = {}
     for key, rule in rules.items():
-        if recipe.flat()[key] == "auto":
+        if recipe.flat()[key] == "auto" and (recipe.has_localiser or not key.startswith("localiser.")):
             chosen[key] = rule(images, recipe.override(chosen))
     return chosen
 
@@ -86,9 +93,23 @@ def _small_side(images: list[_Objects], zooms: list[float]) -> float:
     return float(min(np.percentile(typical, 25, method="lower"), np.median(sides)))
 
 
+def _view_size(images: list[_Objects], _: Recipe) -> int:
+    """The smallest input that gives the objects room. Where even the largest leaves some too small, tiles take over."""
+    zooms = [1 / max(image.size) for image in images]
+    small = _small_side(images, zooms)
+    typical = np.sqrt(small * np.median(_sides(images, zooms)[0]))
+    fitting = (s for s in _VIEW_SIZES if s * small >= _TOO_SMALL and (s * typical >= _ROOMY or s >= _LARGEST_FOR_ROOM))
+    return next(fitting, _VIEW_SIZES[0])
+
+
+def _image_side(images: list[_Objects], recipe: Recipe) -> int:
+    """The median, to two digits. A model without tiles resizes every image anyway."""
+    return int(float(f"{np.median([max(image.size) for image in images]):.2g}")) if recipe.pooling.zoom else 0
+
+
 def _zoom(images: list[_Objects], recipe: Recipe) -> float:
     """0 if the smaller classes are large enough in the whole view; else the zoom for tiles, a power of root two."""
-    if _small_side(images, [recipe.pooling.size / max(image.size) for image in images]) >= _TOO_SMALL:
+    if _small_side(images, [resolved(recipe.pooling.size) / max(image.size) for image in images]) >= _TOO_SMALL:
         return 0.0
     return round(min(2 ** (round(2 * np.log2(_COMFORTABLE / _small_side(images, [1] * len(images)))) / 2), 4.0), 3)
 
@@ -121,7 +142,7 @@ def _largest_anchor(images: list[_Objects], recipe: Recipe) -> int:
 def _overlap(images: list[_Objects], recipe: Recipe) -> float:
     """Enough for nearly every object to lie whole in some tile. Larger ones are left to the whole view."""
     longest = np.percentile(np.concatenate([sizes(image.boxes).max(axis=1) for image in images]), 99)
-    needed = longest * resolved(recipe.pooling.zoom) / recipe.pooling.size
+    needed = longest * resolved(recipe.pooling.zoom) / resolved(recipe.pooling.size)
     return next((share for share in (0.125, 0.25) if share >= needed), 0.5)
 
 
@@ -142,6 +163,13 @@ def _crowding(images: list[_Objects], recipe: Recipe) -> float:
         return int(((middles >= windows[..., :2]) & (middles < windows[..., 2:])).all(axis=2).sum(axis=1).max())
 
     return float(np.percentile([most(image) for image in images], 95))
+
+
+def _proposal_limit(images: list[_Objects], recipe: Recipe) -> int:
+    """A search needs over a thousand boxes to hit each object. The localiser needs a few for each."""
+    if recipe.proposals.engine != "localiser":
+        return 1500 if _crowding(images, recipe) <= 12 else 3000
+    return int(np.clip(100 * np.ceil(0.06 * _crowding(images, recipe)), 100, 1000))
 
 
 def _candidates(images: list[_Objects], recipe: Recipe) -> int:

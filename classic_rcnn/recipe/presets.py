@@ -19,6 +19,19 @@ _SUCCESSOR = {
     "nms.max_candidates": "auto",
 }
 
+#: What turns ``modern`` into a detector without a localiser. It is the ``modern`` of format 1.
+SEARCH_AND_RIDGE = {
+    "refinement": "ridge",
+    "learn_held_out": False,
+    "proposals.engine": "native",
+    "pooling.size": 518,
+    "pooling.image_side": 0,
+    "pooling.grid": 5,
+    "nms.min_margin": "auto",
+    "nms.vote_iou": "auto",
+    "nms.between_classes": 1.0,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {
@@ -32,11 +45,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "finetune.step": 300,
     },
     "modern": {
-        "proposals.engine": "native",
+        "refinement": "head",
+        "learn_held_out": True,
+        "proposals.engine": "localiser",
         "proposals.limit": "auto",
         "proposals.min_size": "auto",
+        "pooling.size": "auto",
         "pooling.zoom": "auto",
         "pooling.overlap": "auto",
+        "pooling.image_side": "auto",
+        "pooling.grid": 3,
         "pooling.likeness": "auto",
         "features.method": "pool",
         "features.backbone": "timm/vit_small_patch14_dinov2.lvd142m",
@@ -56,8 +74,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "regression.max_pairs": 20_000,
         "nms.iou": "auto",
         "nms.max_candidates": "auto",
-        "nms.min_margin": "auto",
-        "nms.vote_iou": "auto",
+        "nms.min_margin": -4.0,
+        "nms.between_classes": 0.7,
     },
     "fast-rcnn": {**_SUCCESSOR, "proposals.engine": "native", "proposals.limit": 2000},
     "faster-rcnn": {

@@ -21,6 +21,7 @@ from classic_rcnn.recipe.settings import (
     Count,
     Features,
     Finetune,
+    Localising,
     Nms,
     Pooling,
     Proposals,
@@ -39,9 +40,12 @@ class Recipe(Settings, frozen=True):
     seed: Count = 0
     classifier: Literal["svm", "softmax"] = "svm"
     refinement: Literal["none", "ridge", "canny", "head"] = "ridge"
+    #: Whether a run that held images out by itself goes on to learn from them, once it has been scored on them.
+    learn_held_out: bool = False
     proposals: Proposals = Proposals()
     warp: Warp = Warp()
     pooling: Pooling = Pooling()
+    localiser: Localising = Localising()
     roi: Roi = Roi()
     rpn: Rpn = Rpn()
     features: Features = Features()
@@ -67,8 +71,12 @@ class Recipe(Settings, frozen=True):
                 "features.method=pool reads a frozen backbone's map, so it needs finetune.iterations=0, "
                 "features.layer=pool5, and a features.precision other than int8"
             )
-        if method != "roi" and (self.has_rpn or self.refinement == "head"):
-            raise RcnnError("proposals.engine=rpn and refinement=head need features.method=roi, as in faster-rcnn")
+        if method != "roi" and self.has_rpn:
+            raise RcnnError("proposals.engine=rpn needs features.method=roi, as in faster-rcnn")
+        if method != "pool" and self.proposals.engine == "localiser":
+            raise RcnnError("proposals.engine=localiser needs features.method=pool, as in modern")
+        if method == "warp" and self.refinement == "head":
+            raise RcnnError("refinement=head needs features.method=roi, as in faster-rcnn, or pool, as in modern")
         if method == "roi" and (self.finetune.iterations == 0 or self.features.layer != "fc7"):
             raise RcnnError("features.method=roi needs finetune.iterations over 0, and features.layer=fc7")
         if self.features.backbone == OWN and self.features.precision == "int8":
@@ -92,13 +100,19 @@ class Recipe(Settings, frozen=True):
         return self.proposals.engine == "rpn"
 
     @property
+    def has_localiser(self) -> bool:
+        """Whether a localiser proposes the boxes, or refines them."""
+        return self.features.method == "pool" and (self.proposals.engine == "localiser" or self.refinement == "head")
+
+    @property
     def stages(self) -> list[str]:
         """The stages of training that this recipe's parts need, in order."""
         has_svms, has_ridge = self.classifier == "svm", self.refinement == "ridge"
         needed = {
-            "proposals": not self.has_rpn,
+            "proposals": self.proposals.engine not in ("rpn", "localiser"),
             "finetuning": self.finetune.iterations != 0,
             "maps": self.features.method == "pool",
+            "localiser": self.has_localiser,
             "features": has_svms or has_ridge,
             "svms": has_svms,
             "regression": has_ridge,
@@ -110,11 +124,12 @@ class Recipe(Settings, frozen=True):
         """Whether any of this recipe's parts reads a setting, or a group of settings such as ``rpn``."""
         method, engine, stages = self.features.method, self.proposals.engine, self.stages
         read = {
-            "proposals.mode": engine not in ("rpn", OWN),
-            "proposals.size": engine not in ("rpn", OWN),
-            "proposals.min_size": engine != OWN,
+            "proposals.mode": engine not in ("rpn", "localiser", OWN),
+            "proposals.size": engine not in ("rpn", "localiser", OWN),
+            "proposals.min_size": engine not in ("localiser", OWN),
             "warp": method == "warp",
             "pooling": method == "pool",
+            "localiser": self.has_localiser,
             "roi": method == "roi",
             "rpn": self.has_rpn,
             "finetune": "finetuning" in stages,
@@ -122,6 +137,7 @@ class Recipe(Settings, frozen=True):
             "svm": "svms" in stages,
             "svm.per_object": "svms" in stages and self.svm.positive_iou < 1,
             "regression": "regression" in stages,
+            "regression.rescore": "regression" in stages or (self.has_localiser and self.refinement == "head"),
         }
         return read.get(key, read.get(key.partition(".")[0], True))
 

@@ -1,4 +1,6 @@
-"""The successors' schedule, where a recipe leaves it open. For VOC's 5,011 images on a card it is the papers'."""
+"""How long a network learns, where a recipe leaves that open. For VOC on a card, the successors' is the papers'."""
+
+import math
 
 import numpy as np
 
@@ -34,3 +36,9 @@ def is_short(recipe: Recipe) -> bool:
 
 def warm_up(recipe: Recipe) -> int:
     return min(resolved(recipe.finetune.iterations) // 10, 100) if is_short(recipe) else 0
+
+
+def localiser_iterations(views: int, recipe: Recipe) -> int:
+    """Each view is seen about 28 times if there are 20, 14 times if there are 300, and 7 times if there are 5,000."""
+    lessons = 2 ** (round(4 * math.log2(60 * views**0.74)) / 4)  # in steps of a fifth
+    return math.ceil(lessons / recipe.localiser.batch)

@@ -35,7 +35,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Proposals(Settings, frozen=True):
-    engine: Literal["opencv", "native", "rpn", "own"] = "opencv"
+    engine: Literal["opencv", "native", "rpn", "localiser", "own"] = "opencv"
     mode: Literal["single", "fast", "quality"] = "fast"
     limit: Count | Auto = 0  #: boxes kept an image; 0 keeps all
     min_size: Count | Auto = 20  #: least side of a box, in pixels of the searched image
@@ -50,13 +50,22 @@ class Warp(Settings, frozen=True):
 
 
 class Pooling(Settings, frozen=True):
-    size: Annotated[int, Meta(ge=64, le=2048)] = 518  #: the longer side of a view, as the backbone sees it
+    size: Annotated[int, Meta(ge=64, le=2048)] | Auto = 518  #: the longer side of a view, as the backbone sees it
     zoom: Annotated[float, Meta(ge=0, le=8)] | Auto = 0.0  #: at which tiles are cut; 0 for none
     overlap: Annotated[float, Meta(gt=0, le=0.75)] | Auto = 0.25  #: of neighbouring tiles, as a share of their side
     grid: Annotated[int, Meta(ge=1, le=16)] = 5
     context: Fraction = 0.17  #: the margin on each side, as a share of the box
     channels: Size = 256  #: that PCA keeps
     likeness: NonNegative | Auto = 1.5  #: the weight of a box's outline, against 1 for its appearance
+    #: The longer side of the images that ``zoom`` is meant for. Others are also tiled as if resized to it. 0 for any.
+    image_side: Count | Auto = 0
+
+
+class Localising(Settings, frozen=True):
+    iterations: Count | Auto = "auto"
+    batch: Size = 4  #: views
+    rate: Positive = 0.001
+    weights: str = ""  #: a file to start from, in place of the pretrained localiser in the package
 
 
 class Roi(Settings, frozen=True):
@@ -127,3 +136,5 @@ class Nms(Settings, frozen=True):
     max_candidates: Size | Auto = 100  #: a class and image, before NMS
     min_margin: Annotated[float, Meta(ge=-1e12, le=1e12)] | Literal["none"] | Auto = "none"  #: of a candidate
     vote_iou: Fraction | Auto = 1.0  #: a survivor moves to the mean of the boxes that overlap it so much; 1 for none
+    #: Over this IoU two boxes are of one object, unless the labels show that their classes share boxes; 1 for never.
+    between_classes: Fraction = 1.0

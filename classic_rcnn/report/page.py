@@ -15,7 +15,7 @@ from classic_rcnn.evaluation.mistakes import FALSE_POSITIVES, MISSES, Cause, fin
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.report import gallery, plots
-from classic_rcnn.report.advice import advise
+from classic_rcnn.report.advice import Origin, advise
 from classic_rcnn.report.html import write_page
 
 _STEPS = np.arange(101) / 100  # the thresholds that are tried
@@ -54,6 +54,7 @@ def write_report(
     found: Sequence[Detections],
     metrics: Mapping[str, Any],
     recipe: Recipe,
+    origin: Origin,
     losses: Sequence[float] = (),
     mining: Sequence[Sequence[int]] = (),
     seconds: Mapping[str, float] | None = None,
@@ -100,7 +101,8 @@ def write_report(
         mining=plots.mining_curve(mining, plots.NARROW) if len(mining) else None,
         seconds=seconds,
         recipe_toml=recipe.to_toml(only_read=True),
-        advice=advise(recipe, data, proposals, mistakes),
+        advice=advise(recipe, origin, data, mistakes),
+        has_localiser=recipe.has_localiser,
     )
 
 

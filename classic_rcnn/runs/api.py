@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from classic_rcnn.data.dataset import Dataset
-from classic_rcnn.data.splits import Splits
+from classic_rcnn.data.splits import NO_TEST, Splits
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.model.own_parts import OwnParts, ProposerFunction
@@ -57,7 +57,7 @@ def train(
         raise RcnnError("the data set has no images to train on")
     with Machine(device, jobs, cache, scheduler) as machine:
         if out is not None:
-            splits = Splits(data, data.subset([]), "all", "none", [])
+            splits = Splits(data, data.subset([]), "all", NO_TEST, [])
             with Run(Path(out), splits, recipe, machine, overwrite=overwrite, own=own) as run:
                 return run.train()
         require_readable(data)

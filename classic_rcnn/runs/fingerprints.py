@@ -15,13 +15,16 @@ import torch
 from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.files import digest_of
 from classic_rcnn.model.convnet import OwnNet
+from classic_rcnn.model.localiser_weights import localiser_file
 from classic_rcnn.model.weights import find_weights
 from classic_rcnn.ops.precision import training_precision
 from classic_rcnn.ops.seeding import seeded
+from classic_rcnn.recipe.settings import Settings
 from classic_rcnn.runs.cache import fingerprint
 from classic_rcnn.training.state import Training
 
 _FORMAT = 1  # of the run folder, which is part of each fingerprint
+_NEWER = ("learn_held_out", "localiser", "image_side", "between_classes")
 
 
 def stage_keys(training: Training, own_backbone: str) -> tuple[dict[str, str], str]:
@@ -53,7 +56,13 @@ def stage_keys(training: Training, own_backbone: str) -> tuple[dict[str, str], s
     if recipe.reads("pooling"):
         pca = (contents, recipe.pooling.size, recipe.pooling.channels, recipe.seed)
         keys["maps"] = fingerprint("maps", _FORMAT, _FORMAT, (*backbone, features.precision, device), pca)
-        rows = fingerprint("rows", keys["maps"], recipe.pooling)
+        rows = fingerprint("rows", keys["maps"], _as_in_format_1(recipe.pooling))
+    if recipe.reads("localiser"):
+        start = digest_of(localiser_file(recipe)), training.earlier and described(training.earlier.data)
+        lessons = (contents, [view.truth for view in views], len(training.data.classes), recipe.pooling.size)
+        settings = (recipe.localiser, recipe.seed, features.precision, device)
+        keys["localiser"] = fingerprint("localiser", backbone, lessons, settings, start)
+        rows = fingerprint("rows", rows, keys["localiser"], recipe.proposals)
 
     def add(stage: str, *inputs: object) -> None:
         keys[stage] = fingerprint(stage, _FORMAT, rows, windows, *inputs)
@@ -62,17 +71,27 @@ def stage_keys(training: Training, own_backbone: str) -> tuple[dict[str, str], s
     # No fingerprint can vouch for an estimator's code, so a researcher's own is always fitted anew.
     add("svms", keys["features"], recipe.svm if training.own.classifier is None else uuid.uuid4().hex)
     add("regression", recipe.regression)
-    regressors = keys.get({"ridge": "regression", "head": "finetuning"}.get(recipe.refinement, ""))
-    add("calibration", keys["svms"], regressors, recipe.nms, [(s.boxes, s.difficult) for s in training.data])
+    refiner: object = keys.get({"ridge": "regression", "head": "finetuning"}.get(recipe.refinement, ""))
+    if recipe.reads("localiser"):
+        refiner = (refiner, recipe.refinement, recipe.regression.rescore)
+    labels = [(sample.boxes, sample.difficult) for sample in training.data]
+    add("calibration", keys["svms"], refiner, _as_in_format_1(recipe.nms), labels)
     return {stage: keys[stage] for stage in recipe.stages}, rows
 
 
 def model_key(training: Training, keys: dict[str, str]) -> str:
     """The stages' keys cover ``roi`` and ``rpn``, which came after the first run folders."""
-    settings = {
-        name: value for name, value in msgspec.structs.asdict(training.recipe).items() if name not in ("roi", "rpn")
-    }
+    settings = {name: value for name, value in _as_in_format_1(training.recipe).items() if name not in ("roi", "rpn")}
     return fingerprint("model", keys, settings, training.data.classes)
+
+
+def _as_in_format_1(settings: Settings) -> dict[str, object]:
+    """A group of settings, without the newer ones that are at their defaults."""
+    return {
+        name: _as_in_format_1(value) if isinstance(value, Settings) else value
+        for name, value in msgspec.structs.asdict(settings).items()
+        if name not in _NEWER or value != getattr(type(settings)(), name)
+    }
 
 
 def evaluation_key(model: str, test: Dataset) -> str:

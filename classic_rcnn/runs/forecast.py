@@ -21,10 +21,11 @@ from classic_rcnn.runs.feature_store import feature_bytes
 from classic_rcnn.runs.search_store import search_key
 from classic_rcnn.runs.stages import Stages
 from classic_rcnn.threads import torch_threads
-from classic_rcnn.training import calibration
+from classic_rcnn.training import folds
 from classic_rcnn.training.state import Training
 
 _TRAINING_PASSES = 4  # a step of SGD, in forward passes
+_LESSON = 0.15  # of the localiser's, in passes of the backbone
 _INT8_SPEED = 2  # against floats
 _READING, _MINING = 3e-9, 3e-9  # core-seconds for each number of each box's row
 
@@ -65,6 +66,9 @@ class Forecast:
         if is_due(keys.get("finetuning")):
             self.seconds += resolved(recipe.finetune.iterations) * costs.step / cores
             self.bytes += 3 * costs.network_bytes
+        if is_due(keys.get("localiser")):
+            lessons = resolved(recipe.localiser.iterations) * recipe.localiser.batch
+            self.seconds += lessons * costs.view * _LESSON / cores
         # Variants that read other layers, or fit other heads, share the features.
         is_trained = stages is not None and stages.cache.has(keys.get("features") or keys["finetuning"])
         if not is_trained and is_due(fingerprint("forecast", stages and stages.rows_key, recipe.proposals)):
@@ -74,7 +78,7 @@ class Forecast:
         numbers = for_recipe.typical_count(recipe) * costs.row_width if training.device.type == "cpu" else 0
         if is_due(keys.get("svms")):
             self.seconds += resolved(recipe.svm.passes) * len(train) * numbers * (_READING + _MINING)
-        calibrated = min(len(train), calibration.MOST_VIEWS) * is_due(keys.get("calibration"))
+        calibrated = min(len(train), folds.MOST_VIEWS) * is_due(keys.get("calibration"))
         self.seconds += (calibrated + len(test)) * numbers * _READING
 
     def _search_seconds(self, training: Training) -> float:

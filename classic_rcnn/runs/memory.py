@@ -19,6 +19,7 @@ _ADVICE = {
     "finetuning": "finetune.foreground and finetune.background, or warp.size; for Fast and Faster R-CNN, "
     "roi.images or roi.size",
     "maps": "--jobs, or pooling.size",
+    "localiser": "--jobs, or pooling.size",
     "svms": "svm.memory_gb, or --jobs",
     "regression": "regression.max_pairs",
 }

@@ -42,7 +42,10 @@ def images_to_search(source: Source, split: str | None) -> tuple[str, Dataset]:
 def propose(data: Dataset, recipe: Recipe, machine: Machine) -> list[np.ndarray]:
     """Each image's boxes from selective search, best first."""
     if not recipe.reads("proposals.mode"):
-        raise RcnnError("this recipe has no selective search; for an RPN, train it, and give its run as --model")
+        raise RcnnError(
+            "this recipe learns its proposals; train it, and give its run as --model. "
+            "For selective search, leave out --preset"
+        )
     require_readable(data)
     if data.has_objects:
         recipe = recipe.override(derive(data, recipe))

@@ -9,7 +9,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from classic_rcnn.data.splits import Splits
+from classic_rcnn.data.collection import join
+from classic_rcnn.data.splits import HELD_OUT, Splits
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.metrics import compute_metrics
@@ -30,10 +31,16 @@ from classic_rcnn.runs.preflight import check_before_starting
 from classic_rcnn.runs.run_folder import RECORD, RunRecord, StageRecord, write_json
 from classic_rcnn.runs.sides import sides_to_record
 from classic_rcnn.runs.source import Source, require_readable
+from classic_rcnn.runs.stages import Stages
 from classic_rcnn.units import duration
 
 _EVALUATION_FILES = ("metrics.json", "detections.json", "report.html")
-_CURVES = {"finetuning": ("losses.json", "losses"), "svms": ("mining.json", "mining")}  # file, and array of the result
+# For each stage that has a curve: its file, and its array in the stage's result.
+_CURVES = dict.fromkeys(("finetuning", "localiser"), ("losses.json", "losses")) | {"svms": ("mining.json", "mining")}
+_LAST_FIT = (
+    "These figures are from before the last fit: the saved model then learned from the held-out images too. "
+    "To keep them unseen, train with --set learn_held_out=false."
+)
 
 
 class Run:
@@ -53,9 +60,11 @@ class Run:
         """Start a run, or go on with the one in ``folder``. Nothing is written until every check has passed."""
         self.folder, self.splits, self._started = folder, splits, time.time()
         digests, cache = run_folder.digests_of(splits.train), str(machine.cache.folder)
+        recipe = own.applied_to(recipe)
+        recipe = recipe if overwrite else run_folder.recipe_to_go_on_with(folder, recipe)
         self.record = RunRecord(
             run_folder.FORMAT,
-            own.applied_to(recipe).flat(),
+            recipe.flat(),
             source,
             cache,
             machine.device_name,
@@ -64,7 +73,13 @@ class Run:
         )
         earlier = run_folder.claim(folder, self.record, splits, overwrite)
         self.stages = stages_for(splits.train, recipe, machine, own)
+        #: The training whose model is saved. It differs from the first where held-out images are learned at the end.
+        self.last = self.stages
+        if recipe.learn_held_out and splits.test_name == HELD_OUT:
+            self.last = Stages(join([splits.train, splits.test]), self.stages.recipe, machine, own, self.stages)
         self.keys = self._fingerprints()
+        if earlier and not overwrite:
+            self._require_same_parts(earlier)
         if "evaluation" not in self._still_valid(earlier):
             require_readable([*splits.train, *splits.test])
             check_before_starting(self.stages, splits.test)
@@ -73,7 +88,9 @@ class Run:
             # Another command may have used the folder while the checks ran.
             earlier = run_folder.claim(folder, self.record, splits, overwrite)
             self.record.stages = self._still_valid(earlier)
-            self.record.model_digest = earlier.model_digest if earlier else ""
+            if earlier:
+                self.record.model_digest, self.record.own_parts = earlier.model_digest, earlier.own_parts
+                self.record.format = earlier.format if earlier.recipe == self.record.recipe else self.record.format
             self.record.held_out = sides_to_record(folder, splits)
             mark_if_empty(folder)
             self._record_stage("data", 0)
@@ -86,6 +103,14 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self._lock.close()
+
+    def _require_same_parts(self, earlier: RunRecord) -> None:
+        """A recipe says only that a part is a researcher's own, not which. A proposer is known by its boxes."""
+        now = self.stages.own_part_keys
+        if earlier.train_digests != self.record.train_digests:
+            now.pop("proposer", None)
+        if changed := [part for part, key in now.items() if earlier.own_parts.get(part, key) != key]:
+            raise RcnnError(f"{self.folder}: holds a run with another {changed[0]}; {run_folder.OVERWRITE_ADVICE}")
 
     def _still_valid(self, earlier: RunRecord | None) -> dict[str, StageRecord]:
         stages = earlier.stages if earlier else {}
@@ -104,7 +129,7 @@ class Run:
         return {
             "data": fingerprint("data", described(train), described(test)),
             **stages.keys,
-            "model": stages.model_key,
+            "model": self.last.model_key,
             "evaluation": stages.evaluation_key(test),
         }
 
@@ -130,7 +155,9 @@ class Run:
             return detector
         for stage in self.stages.keys:  # one by one, so that each is on record as soon as it ends
             self.complete(stage)
-        detector = self.stages.detector()
+        if self.last is not self.stages:
+            say(f"Learning from the held-out images too ({len(self.splits.test):,}).")
+        detector = self.last.detector()
         if not detector.can_be_saved:
             earlier = f" The model in {self.folder} is still the earlier one." * (self.folder / "model").exists()
             say(f"The classifier is not linear, and a model is never pickled, so this one is not saved.{earlier}")
@@ -142,8 +169,10 @@ class Run:
                 (self.folder / name).unlink(missing_ok=True)
         self._write_recipe_and_splits()
         self.record.model_digest = digest_of(self.folder / "model" / storage.DOCUMENT)
-        self._record_stage("model", 0)
-        self.stages.machine.cache.release(self.keys.get("finetuning"))
+        self.record.own_parts = self.stages.own_part_keys
+        self._record_stage("model", 0 if self.last is self.stages else sum(self.last.seconds.values()))
+        for stages in (self.stages, self.last):
+            stages.cache.release(stages.keys.get("finetuning"))
         for folder in (self.folder, self.folder / "model"):
             remove_partial_files(folder, older_than=self._started)
         return detector
@@ -153,28 +182,36 @@ class Run:
         if (metrics := self._saved_metrics()) and self._has_model():
             say("Nothing has changed: every stage is cached.")
             return metrics
-        detector, test = self.train(), self.splits.test
+        self.splits.require_test()
+        detector, test, notes = self.train(), self.splits.test, self.splits.warnings
+        if self.last is not self.stages:
+            detector, notes = self.stages.detector(), [*notes, _LAST_FIT]
         started = time.perf_counter()
         with peak_memory() as peak, advising_on_memory("evaluation"):
             found = self.stages.detect(detector, test)
         metrics = compute_metrics(test, found, detector.min_score)
         seconds = time.perf_counter() - started
-        metrics["notes"] += self.splits.warnings
+        metrics["notes"] += notes
         say(f"evaluation: done in {duration(seconds)}")
         write_results(self.folder / "detections.json", test, found)
         write_json(self.folder / "metrics.json", metrics)
+        from classic_rcnn.report.advice import Origin
         from classic_rcnn.report.page import write_report
 
-        times = {name: done.seconds for name, done in self.record.stages.items() if done.seconds}
+        source = self.record.source
+        times = {
+            name.replace("model", "last fit"): one.seconds for name, one in self.record.stages.items() if one.seconds
+        }
         write_report(
             self.folder / "report.html",
             title=self.folder.resolve().name,
             data=test,
             recipe=detector.recipe,
+            origin=Origin(self.folder.resolve(), source.arguments if source else ["DATA"], self.splits.train),
             proposals=self.stages.proposals_in(detector, test),
             found=found,
             metrics=metrics,
-            losses=self._curve("finetuning"),
+            losses=self._curve("finetuning") or self._curve("localiser"),
             mining=self._curve("svms"),
             seconds=times | {"evaluation": seconds},
             notes=[self.splits.summary, *self.splits.notes],

@@ -15,11 +15,13 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.files import write_file
 from classic_rcnn.model.storage import read_document
 from classic_rcnn.outputs import check_output
+from classic_rcnn.progress import say
+from classic_rcnn.recipe.presets import SEARCH_AND_RIDGE
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.runs.sides import mostly_remain
 from classic_rcnn.runs.source import Source
 
-FORMAT = 1
+FORMAT = 2  # a run of format 1 stays so, since the preset modern meant another recipe then
 RECORD = "run.json"
 OVERWRITE_ADVICE = "choose another folder, or pass --overwrite (in Python, overwrite=True)"
 
@@ -41,6 +43,7 @@ class RunRecord(msgspec.Struct):
     stages: dict[str, StageRecord] = {}  #: those that have finished
     held_out: dict[str, bool] = {}  #: each image's side, where the run chose the sides
     model_digest: str = ""  #: of ``model.json`` as it was saved
+    own_parts: dict[str, str] = {}  #: a fingerprint of each of a researcher's parts that made the saved model
 
     def __post_init__(self) -> None:
         self.recipe = Recipe().override(self.recipe).flat()  # which checks every setting, and adds any that are newer
@@ -91,6 +94,18 @@ def write_json(path: Path, document: object) -> None:
 
 def digests_of(data: Dataset) -> list[str]:
     return [sample.digest[:16] for sample in data]
+
+
+def recipe_to_go_on_with(folder: Path, asked: Recipe) -> Recipe:
+    """``asked``, unless that is today's ``modern`` and the folder has a run of format 1 that asked for the same."""
+    old = read_record(folder)
+    if old is None or old.format > 1 or not asked.has_localiser or old.recipe["features.method"] != "pool":
+        return asked
+    own, preset = asked.flat(), Recipe.preset("modern").flat()
+    if own | {key: old.recipe[key] for key in SEARCH_AND_RIDGE if own[key] == preset[key]} != old.recipe:
+        return asked
+    say(f"{folder} goes on with its stored recipe, which has no localiser. For one, train into another folder.")
+    return Recipe().override(old.recipe)
 
 
 def claim(folder: Path, new: RunRecord, splits: Splits, overwrite: bool) -> RunRecord | None:

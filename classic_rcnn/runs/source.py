@@ -38,6 +38,12 @@ class Source(msgspec.Struct, frozen=True):
     ) -> "Source":
         return cls(str(path.absolute()), format, str(images.absolute()) if images else None, train_split, test_split)
 
+    @property
+    def arguments(self) -> list[str]:
+        """As they are typed."""
+        options = {f"--{name.replace('_', '-')}": getattr(self, name) for name in self.__struct_fields__[1:]}
+        return [self.path, *(word for option in options.items() if option[1] is not None for word in option)]
+
     def read(self, need_images: bool = True) -> Collection:
         """Read the annotations, and say what was found amiss."""
         collection = read_collection(self.path, format=self.format, images=self.images, need_images=need_images)
@@ -78,10 +84,8 @@ def divide(
         splits = replace(splits, train=train, test=test, notes=[*splits.notes, note], subset=subset)
     for note in splits.notes:
         say(note)
-    say(
-        f"Training on {splits.train_name} ({image_count(len(splits.train))}), "
-        f"evaluating on {splits.test_name} ({image_count(len(splits.test))})."
-    )
+    testing = f", evaluating on {splits.test_name} ({image_count(len(splits.test))})" * bool(splits.test)
+    say(f"Training on {splits.train_name} ({image_count(len(splits.train))}){testing}.")
     return splits
 
 

@@ -1,5 +1,6 @@
 """Training with a cache around it. Each stage's result is stored under a fingerprint of all that it depends on."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -28,14 +29,21 @@ from classic_rcnn.training.state import Training
 from classic_rcnn.training.train import STAGES, train
 from classic_rcnn.units import duration
 
-CHECKPOINT = "-checkpoint"  #: added to the key of fine-tuning
+CHECKPOINT = "-checkpoint"  #: added to the key of a stage that learns by gradient descent
 
 
 class Stages(Training):
     """What is cached is read; what is not is computed."""
 
-    def __init__(self, data: Dataset, recipe: Recipe, machine: Machine, own: OwnParts = NO_OWN_PARTS) -> None:
-        super().__init__(data, recipe, machine.device, machine.jobs, own)
+    def __init__(
+        self,
+        data: Dataset,
+        recipe: Recipe,
+        machine: Machine,
+        own: OwnParts = NO_OWN_PARTS,
+        earlier: Training | None = None,
+    ) -> None:
+        super().__init__(data, recipe, machine.device, machine.jobs, own, earlier)
         self.machine, self.cache = machine, machine.cache
         self.search = partial(cached_search, self.recipe, self.cache) if own.proposer is None else _once(self.search)
         side = self.recipe.warp.size if self.recipe.reads("warp") else 224  # which the usual strides all divide
@@ -44,6 +52,20 @@ class Stages(Training):
         self.keys, self.rows_key = fingerprints.stage_keys(self, self._own_code)
         self.model_key = fingerprints.model_key(self, self.keys)
         self.seconds: dict[str, float] = {}  #: what each stage took when it was computed
+
+    @property
+    def own_part_keys(self) -> dict[str, str]:
+        """What tells each of a researcher's parts from another."""
+        keys = {
+            "proposer": self.keys.get("proposals"),
+            "backbone": self._own_code,
+            "classifier": repr(self.own.classifier),
+        }
+        return {
+            part: re.sub(r" at 0x\w+", "", key)
+            for part, key in keys.items()
+            if key and getattr(self.own, part) is not None
+        }
 
     def evaluation_key(self, test: Dataset) -> str:
         return fingerprints.evaluation_key(self.model_key, test)
@@ -87,11 +109,15 @@ class Stages(Training):
         return self.results.get("finetuning", {}).get("network_digest", np.zeros(0, np.uint8))
 
     def read_checkpoint(self) -> Arrays | None:
-        return self.cache.read(self.keys["finetuning"] + CHECKPOINT)
+        return self.cache.read(self._checkpoint_key)
 
     def write_checkpoint(self, arrays: Arrays) -> None:
-        self.cache.pinned.add(key := self.keys["finetuning"] + CHECKPOINT)
-        self.cache.write(key, arrays)
+        self.cache.pinned.add(self._checkpoint_key)
+        self.cache.write(self._checkpoint_key, arrays)
+
+    @property
+    def _checkpoint_key(self) -> str:
+        return (self.keys.get("finetuning") or self.keys["localiser"]) + CHECKPOINT
 
     def store_for(self, model: RCNN, writes: bool = True) -> FeatureStore:
         return FeatureStore(model, self.search, self.cache, self._own_code, writes)

@@ -5,97 +5,113 @@ from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
-import torch
+from scipy.special import expit, logit
 
 from classic_rcnn.arrays import Arrays
-from classic_rcnn.data.near_copies import separable_groups
+from classic_rcnn.boxes import iou
+from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.views import by_image
 from classic_rcnn.detections import Detections
 from classic_rcnn.evaluation.outcomes import IGNORED, TRUE
 from classic_rcnn.evaluation.voc import match_image
 from classic_rcnn.model.heads import OneAgainstRest
 from classic_rcnn.model.images import InputImage
-from classic_rcnn.model.parts import Classifier
 from classic_rcnn.model.postprocess import Prediction
 from classic_rcnn.model.tiling import gather, in_batches
 from classic_rcnn.progress import track
+from classic_rcnn.training.folds import folds_of, share
+from classic_rcnn.training.localising import of_fold
 from classic_rcnn.training.state import Training
 
-FOLDS = 3
-MOST_VIEWS, _MOST_OBJECTS = 400, 1200  # that calibration looks at, whichever comes first
-_MOST_FOLD_SVMS = 64
 _SHARED_FREEDOM = 10  # the curve that all classes share is penalised a hundred times less than a class's own part
 _LEAST_SLOPE = 0.1
-_F1_TOLERANCE = 0.02
+_F1_TOLERANCE, _CLASS_F1_TOLERANCE = 0.05, 0.1  # the share of the best F1 that a truer count may cost
+_SHARING = 0.02  # of the rarer class's objects
 
 
-def folds_of(training: Training) -> tuple[np.ndarray, int]:
-    """Each view's fold, and how many of the folds are used.
+def detect_in_folds(training: Training) -> tuple[Detections, np.ndarray, np.ndarray]:
+    """Detect in training images, each with the SVMs, and any localiser, that left it out.
 
-    An image's tiles and its near-copies share a fold, unless all the objects are in one picture. Each fold costs a fit,
-    and one is enough where it holds plenty of images, or where the classes are many.
+    Returns the detections, with margins for scores; whether each is true; and how many objects each class has there.
+    An object does not count if its class has no others outside its fold, since it could not have been found.
     """
-    views, samples = training.views, training.data.samples
-    groups = separable_groups(samples)[0].tolist()
-    labelled = {groups[view.number] for view in views if len(view.truth.boxes)}
-    if len(labelled) < 2:
-        return np.argsort(np.argsort([-len(view.truth.boxes) for view in views], kind="stable")) % FOLDS, FOLDS
-    # The groups are dealt out in the order of their content, those with objects first.
-    in_order = sorted(range(len(samples)), key=lambda n: (groups[n] not in labelled, samples[n].digest))
-    turns = {group: turn for turn, group in enumerate(dict.fromkeys(groups[n] for n in in_order))}
-    used = max(min(math.ceil(FOLDS * _share(training)), _MOST_FOLD_SVMS // len(training.data.classes)), 1)
-    return np.array([turns[groups[view.number]] for view in views]) % FOLDS, used
-
-
-def _share(training: Training) -> float:
-    """Of the images, that calibration needs."""
-    return min(
-        MOST_VIEWS / len(training.views), _MOST_OBJECTS / sum(len(view.truth.boxes) for view in training.views), 1
-    )
-
-
-def detect_in_folds(training: Training) -> tuple[Detections, np.ndarray, int]:
-    """Detect in training images, each with the SVMs that left it out.
-
-    Returns the detections, with margins for scores; whether each is true; and how many objects there are.
-    """
-    views, (fold_of_view, folds) = training.views, folds_of(training)
+    views, (fold_of_view, folds), classes = training.views, folds_of(training), len(training.data.classes)
     left_out = np.unique([view.number for view, fold in zip(views, fold_of_view, strict=True) if fold < folds])
-    chosen = left_out[training.sample(len(left_out), max(round(_share(training) * len(training.data)), 1))]
+    chosen = left_out[training.sample(len(left_out), max(round(share(training) * len(training.data)), 1))]
     numbers = np.flatnonzero(np.isin([view.number for view in views], chosen))
     candidates: dict[int, Prediction] = {}
+    is_known = np.zeros((len(training.data), classes), bool)
     for fold in range(folds):
         own = numbers[fold_of_view[numbers] == fold].tolist()
         candidates.update(zip(own, _candidates(training, fold, own), strict=True))
+        learned = [label for number in np.flatnonzero(fold_of_view != fold) for label in views[number].truth.labels]
+        is_known[[views[number].number for number in own]] |= np.isin(np.arange(classes), learned)
 
-    judged, outcomes, objects = [], [], 0
+    judged, outcomes, objects = [], [], np.zeros(classes, int)
     for pairs in by_image([views[number] for number in numbers], (candidates[number] for number in numbers.tolist())):
         kept, _ = training.model.suppress(gather([view.view for view, _ in pairs], [found for _, found in pairs]))
         sample, found = pairs[0][0].sample, kept.with_margins()
         outcome = match_image(sample, found)
         judged.append(found.select(outcome != IGNORED))
         outcomes.append(outcome[outcome != IGNORED] == TRUE)
-        objects += int((~sample.difficult).sum())
+        objects += np.bincount(sample.labels[~sample.difficult], minlength=classes) * is_known[pairs[0][0].number]
     return Detections.concatenate(judged), np.concatenate(outcomes), objects
 
 
 def _candidates(training: Training, fold: int, numbers: list[int]) -> list[Prediction]:
-    model = training.model.replaced(classifier=OneAgainstRest(len(training.data.classes), f"fold{fold}"))
-    model.classifier.load(training.results["svms"])
+    final = training.model.classifier
+    assert isinstance(final, OneAgainstRest)
+    model = training.model.replaced(classifier=type(final)(len(training.data.classes), f"fold{fold}"))
 
     def detect(images: Sequence[InputImage]) -> list[Prediction]:
         return model(images, suppress=False).by_image(len(images))
 
     images = (InputImage.of_view(training.views[n]) for n in track(numbers, len(numbers), "calibration"))
-    return list(chain.from_iterable(in_batches(detect, images, model.prepare, training.device, training.jobs)))
+    tuned = training.results.get("localiser", {})
+    try:
+        model.load_heads(training.results["svms"] | of_fold(tuned, fold))
+        return list(chain.from_iterable(in_batches(detect, images, model.prepare, training.device, training.jobs)))
+    finally:
+        model.load_heads(tuned)  # the final model shares its localiser with this one
 
 
-def fit_scores(found: Detections, true: np.ndarray, objects: int, classes: int) -> Arrays:
-    """Each class's curve from margin to score, and the model's threshold."""
-    calibrated = Classifier(classes)
-    calibrated.load(curves := {"calibration": fit_calibration(found.scores, found.labels, true, classes)})
-    scores = calibrated.scores(torch.from_numpy(found.scores), torch.from_numpy(found.labels)).numpy()
-    return curves | {"min_score": np.array(choose_threshold(scores, true, objects))}
+def shared_boxes(data: Dataset, least_iou: float) -> np.ndarray:
+    """Bool ``(classes, classes)``: the pairs whose labelled boxes coincide too often for that to be an accident."""
+    together = np.zeros((len(data.classes),) * 2)
+    for sample in data:
+        boxes, labels = sample.boxes[~sample.crowd][:2000], sample.labels[~sample.crowd][:2000]
+        first, second = np.nonzero(iou(boxes, boxes) > least_iou)
+        np.add.at(together, (labels[first], labels[second]), 1)
+    counts = np.bincount(np.concatenate([sample.labels for sample in data]), minlength=len(together))
+    return (together > _SHARING * np.minimum.outer(counts, counts)) | np.eye(len(together), dtype=bool)
+
+
+def fit_scores(found: Detections, true: np.ndarray, objects: np.ndarray) -> Arrays:
+    """Each class's curve from margin to score, and the model's one threshold.
+
+    A class that this threshold would count wrongly, or miss altogether, has its curve moved to mend that.
+    """
+    curves = fit_calibration(found.scores, found.labels, true, len(objects))
+    odds = curves[found.labels, 0] * found.scores + curves[found.labels, 1]
+    threshold = choose_threshold(expit(odds), true, int(objects.sum()))
+    for label, count in enumerate(objects.tolist()):
+        curves[label, 1] += _shift(odds[found.labels == label], true[found.labels == label], count, logit(threshold))
+    return {"calibration": curves, "min_score": np.array(threshold)}
+
+
+def _shift(odds: np.ndarray, true: np.ndarray, objects: int, threshold: float) -> float:
+    """The least change to one class's log odds that lets about the right number of its detections pass."""
+    if not true.any():
+        return 0.0
+    order = np.argsort(-odds, kind="stable")
+    wanted, leeway = _best_count(true[order], objects, _CLASS_F1_TOLERANCE), int(math.sqrt(objects) / 3)
+    ranked = np.append(odds[order], odds.min() - 2)
+
+    def between(count: int, share: float) -> float:
+        """That share of the way from the last of so many detections to the next."""
+        return float(np.interp(count - 1 + share, np.arange(len(ranked)), ranked))
+
+    return threshold - float(np.clip(threshold, between(wanted + leeway, 0.75), between(wanted - leeway, 0.4)))
 
 
 def fit_calibration(margins: np.ndarray, labels: np.ndarray, true: np.ndarray, classes: int) -> np.ndarray:
@@ -122,8 +138,13 @@ def choose_threshold(scores: np.ndarray, true: np.ndarray, objects: int) -> floa
     if not true.any():
         return 0.5
     order = np.argsort(-scores, kind="stable")
-    kept = np.arange(1, len(order) + 1)
-    f1 = 2 * np.cumsum(true[order]) / (kept + objects)
-    last = np.where(f1 >= f1.max() * (1 - _F1_TOLERANCE), np.abs(kept - objects), np.inf).argmin()
+    last = _best_count(true[order], objects, _F1_TOLERANCE) - 1
     ranked = np.append(scores[order], 0)
     return float(np.clip(np.round((ranked[last] + ranked[last + 1]) / 2, 2), 0.05, 0.95))
+
+
+def _best_count(true: np.ndarray, objects: int, tolerance: float) -> int:
+    """How many of these ranked detections to keep: the number nearest to ``objects`` that has nearly the best F1."""
+    kept = np.arange(1, len(true) + 1)
+    f1 = 2 * np.cumsum(true) / (kept + objects)
+    return int(kept[np.where(f1 >= f1.max() * (1 - tolerance), np.abs(kept - objects), np.inf).argmin()])

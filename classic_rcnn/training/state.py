@@ -46,8 +46,15 @@ class Training:
     """This class keeps nothing on disk. ``runs.stages.Stages`` adds the cache, by way of the last five methods."""
 
     def __init__(
-        self, data: Dataset, recipe: Recipe, device: torch.device, jobs: int = 1, own: OwnParts = NO_OWN_PARTS
+        self,
+        data: Dataset,
+        recipe: Recipe,
+        device: torch.device,
+        jobs: int = 1,
+        own: OwnParts = NO_OWN_PARTS,
+        earlier: "Training | None" = None,
     ) -> None:
+        """``earlier`` is a training on some of these images. A localiser goes on from it, and keeps its calibration."""
         if not data.has_objects:
             raise RcnnError("the training images have no boxes")
         recipe = own.applied_to(recipe)
@@ -56,6 +63,7 @@ class Training:
         precision = resolve_precision(recipe.features.precision, recipe.features, device)
         self.recipe = recipe.override(self.derived | {"features.precision": precision})
         self.data, self.device, self.jobs, self.own = data, device, jobs, own
+        self.earlier = earlier if "localiser" in self.recipe.stages else None
         self.views = sample_views(data, self.recipe)
         self.search = build_search(self.recipe, own)
         self.results: dict[str, Arrays] = {}  #: of each stage that is done
@@ -114,7 +122,7 @@ class Training:
     def weights(self) -> dict[str, Any]:
         """All that a saved model holds."""
         curves = {"calibration": self.bare_model.classifier.calibration.cpu().numpy()}
-        heads = ("projection.", "classifier.", "regressors.")
+        heads = ("projection.", "localiser.", "classifier.", "regressors.", "sharing")
         return self._weights | curves | {name: array for name, array in self.learned.items() if name.startswith(heads)}
 
     @property

@@ -13,8 +13,9 @@ from classic_rcnn.model.tiling import in_batches
 from classic_rcnn.model.warped_features import WarpedFeatures
 from classic_rcnn.progress import track
 from classic_rcnn.recipe.settings import resolved
-from classic_rcnn.training import calibration, finetuning, regression, svm_examples
+from classic_rcnn.training import calibration, finetuning, localising, regression, svm_examples
 from classic_rcnn.training.end_to_end import JointTask
+from classic_rcnn.training.folds import folds_of
 from classic_rcnn.training.mining import Miner
 from classic_rcnn.training.projection import fit_projection
 from classic_rcnn.training.state import Training
@@ -35,6 +36,7 @@ def train(training: Training) -> Detector:
     propose(training)
     fine_tune(training)
     reduce_channels(training)
+    tune_localiser(training)
     extract_features(training)
     fit_svms(training)
     fit_regressors(training)
@@ -94,6 +96,12 @@ def reduce_channels(training: Training) -> Arrays:
     return fit_projection(np.vstack(cells), np.vstack(scenes), training.recipe.pooling.channels)
 
 
+@_stage("localiser")
+def tune_localiser(training: Training) -> Arrays:
+    """In place of the search and the regressors: teach the pretrained localiser where this data's objects end."""
+    return localising.tune(training)
+
+
 @_stage("features")
 def extract_features(training: Training) -> Arrays:
     """Describe every box (section 2.1), and find the one factor that scales pool5, and the one for the SVMs' layer."""
@@ -120,7 +128,7 @@ def fit_svms(training: Training) -> Arrays:
         if miner.mine(svm_examples.negatives(training)) == 0:
             break
     result = miner.classifiers(recipe.seed, training.jobs).arrays("classifier")
-    for fold, classifiers in enumerate(miner.without_folds(*calibration.folds_of(training), recipe.seed)):
+    for fold, classifiers in enumerate(miner.without_folds(*folds_of(training), recipe.seed)):
         result |= classifiers.arrays(f"fold{fold}")
     return result | {"hardest": miner.hardest_negatives(8), "mining": np.array(miner.history)}
 
@@ -135,5 +143,9 @@ def fit_regressors(training: Training) -> Arrays:
 @_stage("calibration")
 def calibrate(training: Training) -> Arrays:
     """Beyond the paper: turn margins into scores, and choose a threshold, on images that the SVMs left out."""
-    found, true, objects = calibration.detect_in_folds(training)
-    return calibration.fit_scores(found, true, objects, len(training.data.classes))
+    sharing, least_iou = {}, training.recipe.nms.between_classes
+    if least_iou < 1:
+        training.model.load_heads(sharing := {"sharing": calibration.shared_boxes(training.data, least_iou)})
+    if training.earlier is not None:  # no images are left that the model has not seen
+        return training.earlier.results["calibration"] | sharing
+    return calibration.fit_scores(*calibration.detect_in_folds(training)) | sharing

@@ -1,92 +1,77 @@
+import shlex
+from pathlib import Path
+
 import numpy as np
 import pytest
+from typer.main import get_command
 
 from classic_rcnn import Dataset, Recipe
+from classic_rcnn.cli.main import app
 from classic_rcnn.evaluation.mistakes import Cause, Mistakes
 from classic_rcnn.recipe.auto import derive
 from classic_rcnn.recipe.presets import PRESETS
-from classic_rcnn.report.advice import advise
+from classic_rcnn.report.advice import Origin, advise
 
 
-def objects(count=40, side=100, image=400):
-    return Dataset.from_arrays([np.zeros((image, image), np.uint8)], [[[0, 0, side, side]] * count], [[0] * count])
+def images(count, labels):
+    boxes = [[[0, 0, 20, 20]] * len(labels)] * count
+    return Dataset.from_arrays([np.zeros((40, 40), np.uint8)] * count, boxes, [labels] * count)
 
 
-DATA, SMALL = objects(), objects(side=8, image=800)
+TRAIN, TEST = images(60, ["cat", "cat", "dog"]), images(1, ["cat"] * 40)
 
 
-def recipe_of(preset, overrides=None):
-    recipe = Recipe.preset(preset, overrides)
-    return recipe.override(derive(DATA, recipe))
-
-
-def advice(recipe, counts, data=DATA, proposals=10):
-    causes = np.repeat(list(counts), list(counts.values()))
-    zeros = np.zeros(len(causes), int)
-    return advise(recipe, data, [np.zeros((proposals, 4))], Mistakes(zeros, causes, zeros, zeros))
+def advice(counts, preset="paper", overrides=None, train=TRAIN, test=TEST):
+    recipe, causes = Recipe.preset(preset, overrides), np.repeat(list(counts), list(counts.values()))
+    zeros, origin = np.zeros(len(causes), int), Origin(Path("/my runs/a"), ["/my data", "--format", "voc"], train)
+    return advise(recipe.override(derive(train, recipe)), origin, test, Mistakes(zeros, causes, zeros, zeros))
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_piece_of_advice_is_a_valid_change_even_when_followed_again_and_again(preset):
-    start = recipe_of(preset)
-    for cause, data, proposals in [*((cause, DATA, 10) for cause in Cause), (Cause.NEVER_PROPOSED, SMALL, 9000)]:
-        recipe, followed = start, 0
-        while changes := advice(recipe, {cause: 20}, data, proposals).changes:
-            (change,), present = changes, recipe.flat()
-            for key, (old, new) in change.values.items():
-                assert present[key] == old != new
-                assert recipe.override({key: str(new)}).flat()[key] == new  # as text, and alone, as a grid tries it
-            recipe, followed = recipe.override(change.overrides), followed + 1
-            if followed == 8:
-                break
-        assert followed > 0
+def test_every_command_can_be_pasted(preset):
+    poor = {"refinement": "none", "nms.iou": 0.8, "proposals.limit": 100}
+    for piece in (piece for cause in Cause for piece in advice({cause: 20}, preset, poor).pieces):
+        program, name, *arguments = shlex.split(piece.command)
+        parsed = get_command(app).commands[name].make_context(name, arguments).params
+        assert program == "rcnn"
+        if name == "train":
+            assert (parsed["data"], parsed["format"]) == ("/my data", "voc")
+            assert parsed["out"].startswith("/my runs/a-")
+            Recipe.preset(preset, poor).override(dict(change.split("=") for change in parsed["changes"]))
+        else:
+            assert parsed["model"] == "/my runs/a"
 
 
 @pytest.mark.parametrize(
-    ("preset", "overrides", "cause", "scene", "expected"),
+    ("preset", "overrides", "cause", "expected"),
     [
-        ("paper", {}, Cause.NEVER_PROPOSED, {}, {"proposals.mode": "quality"}),
-        ("small", {}, Cause.NEVER_PROPOSED, {"proposals": 1000}, {"proposals.limit": 2000}),
-        ("small", {}, Cause.NEVER_PROPOSED, {"data": SMALL}, {"proposals.min_size": 10}),
-        ("faster-rcnn", {}, Cause.NEVER_PROPOSED, {"data": SMALL}, {"rpn.smallest_anchor": 32}),
-        ("paper", {"refinement": "none"}, Cause.LOCALISATION, {}, {"refinement": "ridge"}),
-        ("fast-rcnn", {"refinement": "canny"}, Cause.BADLY_PLACED, {}, {"refinement": "head"}),
-        ("small", {"classifier": "softmax"}, Cause.LOCALISATION, {}, {"classifier": "svm"}),
-        ("paper", {}, Cause.DUPLICATE, {}, {"nms.iou": 0.2}),
-        ("paper", {}, Cause.NEIGHBOUR, {}, {"nms.iou": 0.4}),
-        ("fast-rcnn", {}, Cause.BACKGROUND, {}, {"roi.background_iou": 0}),
-        ("paper", {}, Cause.NO_BOX_LEFT, {}, {"nms.max_candidates": 400}),
-        ("small", {}, Cause.LOW_SCORE, {}, {"finetune.iterations": 800, "finetune.step": 600}),
-        ("modern", {}, Cause.LOW_SCORE, {}, {"pooling.size": 728}),
-        ("paper", {}, Cause.OTHER_CLASS, {}, {"features.backbone": "vgg16"}),
-        ("paper", {"features.weights": "mine.pth"}, Cause.OTHER_CLASS, {}, {"svm.c": 0.003}),
+        ("paper", {"proposals.limit": 300}, Cause.NEVER_PROPOSED, "Set proposals.limit=1000"),
+        ("paper", {}, Cause.NEVER_PROPOSED, "Train the modern preset"),
+        ("paper", {"refinement": "none"}, Cause.LOCALISATION, "Set refinement=ridge"),
+        ("modern", {"refinement": "canny"}, Cause.BADLY_PLACED, "Set refinement=head"),
+        ("small", {"nms.iou": 0.7}, Cause.DUPLICATE, "Set nms.iou=0.3"),
+        ("modern", {}, Cause.BACKGROUND, "Label more images"),
     ],
 )
-def test_the_change_fits_the_cause_and_the_recipe(preset, overrides, cause, scene, expected):
-    (change,) = advice(recipe_of(preset, overrides), {cause: 20}, **scene).changes
-    assert change.overrides == expected
+def test_the_first_piece_fits_the_cause_and_the_recipe(preset, overrides, cause, expected):
+    assert advice({cause: 20}, preset, overrides).pieces[0].title.startswith(expected)
 
 
-def test_the_two_commonest_causes_are_answered_without_contradiction():
-    counts = {Cause.LOW_SCORE: 15, Cause.BACKGROUND: 20, Cause.NEIGHBOUR: 25, Cause.DUPLICATE: 40}
-    first, second = advice(Recipe(), counts).changes
-    assert first.figure == "40 of the 100 mistakes (40%) are duplicates."
-    assert first.train_command.endswith("--recipe RUN/recipe.toml --set nms.iou=0.2")
-    assert first.ablate_command == "rcnn ablate DATA --out DIR --recipe RUN/recipe.toml --vary nms.iou=0.3,0.2"
-    assert second.overrides == {"svm.passes": 2}
-    assert len(advice(Recipe(), {Cause.DUPLICATE: 95, Cause.BACKGROUND: 5}).changes) == 1
+def test_the_commonest_cause_comes_first_and_a_rare_one_is_passed_over():
+    poor = {"refinement": "none", "nms.iou": 0.7}
+    first, second = advice({Cause.LOCALISATION: 30, Cause.DUPLICATE: 70}, overrides=poor).pieces
+    assert (first.figure, second.title) == ("70 of the 100 mistakes (70%) are duplicates.", "Set refinement=ridge")
+    assert "ridge" not in str(advice({Cause.LOCALISATION: 5, Cause.DUPLICATE: 95}, overrides=poor))
 
 
-@pytest.mark.parametrize(
-    ("counts", "data", "why"),
-    [
-        ({Cause.DUPLICATE: 20}, objects(29), "Too few test objects to tell: 29."),
-        ({Cause.DUPLICATE: 4}, DATA, "Next to no mistakes: 4 for 40 objects."),
-        ({Cause.DUPLICATE: 19}, objects(1000), "Next to no mistakes: 19 for 1,000 objects."),
-        ({Cause.DUPLICATE: 4, Cause.BACKGROUND: 4}, DATA, "No cause stands out"),
-    ],
-)
-def test_with_little_to_go_on_it_says_so(counts, data, why):
-    given = advice(Recipe(), counts, data)
-    assert given.changes == []
-    assert given.why_none.startswith(why)
+def test_few_images_are_told_only_to_label_more_of_the_classes_that_need_it():
+    train = images(8, ["raccoon"] * 7 + ["car", "bus", "bus"])
+    [piece] = advice({Cause.LOCALISATION: 20}, overrides={"refinement": "none"}, train=train).pieces
+    assert piece.title == "Label more images"
+    assert piece.figure.endswith("car (8), bus (16).")
+
+
+def test_with_next_to_no_mistakes_it_says_so():
+    given = advice({Cause.DUPLICATE: 4})
+    assert given.pieces == []
+    assert given.why_none.startswith("Next to no mistakes: 4 for 40 objects.")

@@ -17,6 +17,7 @@ def recipe(random_weights):
     """The modern preset on a small transformer that needs no download."""
     backbone = "test_vit"
     small = {"pooling.size": 160, "pooling.channels": 24, "proposals.limit": 100, "svm.c": 0.01}
+    small |= {"localiser.iterations": 40, "localiser.batch": 2, "localiser.rate": 0.003}
     return rcnn.Recipe.preset(
         "modern", {"features.backbone": backbone, "features.weights": random_weights(backbone), **small}
     )

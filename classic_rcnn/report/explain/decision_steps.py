@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import torch
 
-from classic_rcnn.boxes import iou
+from classic_rcnn.boxes import encode, iou
 from classic_rcnn.detections import Detections
 from classic_rcnn.model.heads import BoxRegressor, EdgeSnapper
+from classic_rcnn.model.localiser_parts import BoxHead
+from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.warping import warp
 from classic_rcnn.recipe.settings import resolved
 from classic_rcnn.report.drawing import Colour, class_colour
@@ -41,6 +44,7 @@ def scores(trace: Trace, followed: Lineage) -> Step:
         "count": len(best),
         "labels": list(dict.fromkeys(best.labels.tolist())),
         "rows": list(zip(labels, own[labels], own_scores, strict=True))[:_FEW],
+        "priors": trace.in_view.arrays.get("localiser scores"),
         "background": max(1 - own_scores.sum(), 0),  # has a meaning under a softmax
         "samples": [
             (place, Picture.of(sample), margins[order[place - 1], followed.label])
@@ -68,18 +72,20 @@ def rescoring(trace: Trace, followed: Lineage) -> Step:
 
 def regression(trace: Trace, followed: Lineage) -> Step:
     view, refiner = trace.in_view, trace.detector.model.refiner
-    if not isinstance(refiner, BoxRegressor) or followed.candidate is None:
+    if not isinstance(refiner, BoxRegressor | BoxHead) or followed.candidate is None:
         return None
     ranks = range(len(trace.survivors))[: np.clip(len(trace.detections), _CASES, SOME)]
     shown = [line for line in map(trace.lineage, ranks) if line is not None]  # the followed box is the first
     before = view.scored.boxes[[line.scored for line in shown]]
     after = view.candidates.with_margins().select(np.array([line.candidate for line in shown]))
-    offsets = refiner.regressors(view.features.for_refiner[followed.scored]).view(-1, 4)[followed.label]
+    box, rows = view.scored.boxes[[followed.scored]], torch.tensor([followed.scored], device=refiner.device)
+    labels = torch.full_like(rows, followed.label)
+    unclipped = refiner(view.features, upload(view.scored.boxes, refiner.device), rows, labels).cpu().numpy()
     return {
         "all": Picture.of(view.pixels).dimmed().boxed(before, WHITE, "dashed").boxed(after.boxes, YELLOW, "plain"),
         "count": len(shown),
         "followed": _move(view.pixels, before[:1], after.boxes[:1]),
-        "offsets": offsets.cpu().numpy(),
+        "offsets": encode(box, unclipped)[0],
         "before": before[0],
         "after": after.boxes[0],
         "iou": iou(before[:1], after.boxes[:1]).item(),
@@ -117,6 +123,16 @@ def _case(trace: Trace, rank: int) -> dict[str, Any]:
         "count": len(removed),
         "rows": list(zip(RIVAL_COLOURS, their_scores, ious[picked], strict=False)),
     }
+
+
+def second_guesses(trace: Trace) -> Step:
+    """The survivors whose score fell because a better box of another class is on the same object."""
+    if trace.detector.recipe.nms.between_classes == 1 or not len(survivors := trace.survivors):
+        return None
+    before = trace.scores(survivors.scores, survivors.labels)
+    lowered = np.flatnonzero(~np.isclose(before, trace.final.scores, rtol=1e-3, atol=0))
+    shown = lowered[np.argsort(-before[lowered], kind="stable")[:_CASES]]
+    return {"count": len(lowered), "rows": [(rank, before[rank]) for rank in shown]}
 
 
 def voting(trace: Trace) -> Step:

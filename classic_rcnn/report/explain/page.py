@@ -19,6 +19,7 @@ def write_explanation(path: Path, trace: Trace, *, title: str, model: str) -> No
         "tiles": region_steps.tiles(trace),
         "search": region_steps.search(trace),
         "map": region_steps.feature_map(trace, arrays),
+        "localiser": region_steps.localiser(arrays),
         "rpn": region_steps.rpn(trace, arrays),
         "result": decision_steps.result(trace),
     }
@@ -32,6 +33,7 @@ def write_explanation(path: Path, trace: Trace, *, title: str, model: str) -> No
             "rescoring": decision_steps.rescoring(trace, followed),
             "regression": decision_steps.regression(trace, followed),
             "suppression": decision_steps.suppression(trace),
+            "guesses": decision_steps.second_guesses(trace),
             "voting": decision_steps.voting(trace),
             "snapping": decision_steps.snapping(trace),
         }

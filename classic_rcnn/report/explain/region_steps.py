@@ -56,6 +56,16 @@ def feature_map(trace: Trace, arrays: Arrays) -> Step:
     }
 
 
+def localiser(arrays: Arrays) -> Step:
+    if (edges := arrays.get("edge map")) is None:
+        return None
+    return {
+        "edges": Picture.of(palette_for(edges)(edges), cells=True),
+        "objectness": Picture.of(heat(arrays["objectness map"]), cells=True),
+        "best": arrays["objectness map"].max(),
+    }
+
+
 def rpn(trace: Trace, arrays: Arrays) -> Step:
     if "anchors" not in arrays:
         return None

@@ -6,7 +6,10 @@ from classic_rcnn.arrays import Arrays
 from classic_rcnn.ops.batching import upload
 from classic_rcnn.report.explain.trace import Trace
 
-_SHARED = ("network input", "feature map", "scene", "projected map", "anchors", "objectness", "anchor offsets")
+_SHARED = (
+    *("network input", "feature map", "scene", "projected map"),
+    *("edge map", "objectness map", "anchors", "objectness", "anchor offsets"),
+)
 _WEIGHTS = {"classifier": "classifier.weights", "regressor": "regressors.weights"}
 
 
@@ -29,7 +32,9 @@ def tensors_of(trace: Trace) -> Tensors:
 
     shared = {"image": trace.image} | ({"tile": view.pixels} if view.view != trace.views[0] else {})
     own = {} if followed is None else _of_box(trace, followed.proposal)
-    later = those("classifier weights", "margins", "moved boxes", "mean margins", "regressor weights")
+    later = those(
+        "classifier weights", "localiser scores", "margins", "moved boxes", "mean margins", "regressor weights"
+    )
     found = {"candidates": trace.candidates, "survivors": trace.survivors, "detections": trace.detections}
     arrays = shared | those(*_SHARED, "proposals") | own | later | {name: some.boxes for name, some in found.items()}
     rows = (len(view.first.boxes),)

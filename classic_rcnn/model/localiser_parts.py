@@ -1,0 +1,131 @@
+"""The localiser as parts of a detector: its dense head proposes, its box head refines, and both help to score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from classic_rcnn.arrays import Arrays
+from classic_rcnn.boxes import iou
+from classic_rcnn.data.resizing import ImageSize, in_whole_cells, smoothly_resized, zoom_between
+from classic_rcnn.model.images import Images, InputImage
+from classic_rcnn.model.localiser import CELL, Localiser, Located
+from classic_rcnn.model.network import load_arrays
+from classic_rcnn.model.parts import FeatureMap, Features, Maps, Part, Proposer, Refiner
+from classic_rcnn.model.pooled_features import PooledFeatures
+from classic_rcnn.ops.batching import joined, upload
+from classic_rcnn.ops.nms import suppress
+from classic_rcnn.recipe.settings import Pooling
+
+# Saved models depend on these numbers: to change one, make it a setting whose default is this value.
+_BEST_CELLS = 2000  # of the edge map, whose boxes are considered
+_NMS_IOU = 0.75
+_AGREEMENT = 4  # a cell's word on a box counts as its own box's IoU with that box, to this power
+
+
+class ImageLocaliser(Part):
+    """Runs the localiser once on an image, for all the parts that read it."""
+
+    def __init__(self, channels: int, classes: int, size: int) -> None:
+        super().__init__()
+        self.network, self.size = Localiser(channels, classes).to(memory_format=torch.channels_last), size
+
+    def load(self, arrays: Arrays) -> None:
+        if any(name.startswith("localiser.") for name in arrays):
+            with torch.no_grad():
+                load_arrays(self.network, arrays, "localiser")
+
+    def input_size(self, size: ImageSize) -> ImageSize:
+        return in_whole_cells(size, self.size, CELL, least=2 * CELL)
+
+    def prepare(self, image: InputImage) -> None:
+        self.pixels(image)
+
+    def pixels(self, image: InputImage) -> np.ndarray:
+        size = self.input_size(image.size)
+        return image.once(f"pixels at {size}", lambda: smoothly_resized(image.pixels, size, self.size))
+
+    def cells(self, image: InputImage, feature_map: FeatureMap) -> Tensor:
+        """The map, resampled to cells of 14 pixels if the backbone has another stride."""
+        width, height = (side // CELL for side in self.input_size(image.size))
+        if feature_map.cells.shape[:2] == (height, width):
+            return feature_map.cells
+        cells = feature_map.cells.float().permute(2, 0, 1)[None]
+        return functional.interpolate(cells, (height, width), mode="bilinear")[0].permute(1, 2, 0).contiguous()
+
+    def zoom(self, image: InputImage) -> Tensor:
+        """What multiplies a box in the image to give the box in the localiser's input."""
+        return upload(zoom_between(image.size, self.input_size(image.size)), self.device)
+
+    def forward(self, image: InputImage, feature_map: FeatureMap) -> Located:
+        """The edge map, and the rows of its best cells, best first. Their boxes are in the image's pixels."""
+
+        def locate() -> Located:
+            pixels = upload(self.pixels(image), self.device)
+            [located] = self.network(self.cells(image, feature_map).float()[None], pixels[None])
+            image.keep("edge map", lambda: located.edges.permute(1, 2, 0))
+            image.keep("objectness map", lambda: located.objectness.sigmoid().view(located.edges.shape[1:]))
+            best = located.objectness.topk(min(_BEST_CELLS, len(located.objectness))).indices
+            boxes = torch.minimum(
+                located.boxes[best].relu() / self.zoom(image), located.boxes.new_tensor(image.size * 2)
+            )
+            return Located(located.edges, boxes, located.objectness[best], located.classes[best])
+
+        return image.once("located", locate)
+
+
+class DenseProposer(Proposer):
+    """The boxes of the cells with the highest objectness that survive NMS."""
+
+    def __init__(self, localiser: ImageLocaliser, limit: int) -> None:
+        super().__init__()
+        self.localiser, self.limit = localiser, limit
+
+    def forward(self, images: Images, maps: Maps) -> list[Tensor]:
+        every = map(self.localiser, images, maps)
+        return [one.boxes[suppress(one.boxes, one.objectness, _NMS_IOU, limit=self.limit)] for one in every]
+
+
+class LocalisedFeatures(PooledFeatures):
+    """Beside a box's pooled row: the row that the box head reads, and what the localiser takes the box for."""
+
+    def __init__(self, channels: int, settings: Pooling, localiser: ImageLocaliser, refines_pool5: bool) -> None:
+        super().__init__(channels, settings)
+        self.localiser, self.refines_pool5 = localiser, refines_pool5
+
+    def prepare(self, image: InputImage) -> None:
+        self.localiser.prepare(image)
+
+    def load(self, arrays: Arrays) -> None:
+        super().load(arrays)
+        self.localiser.load(arrays)
+
+    def forward(self, images: Images, maps: Maps, boxes: Sequence[Tensor]) -> Features:
+        pool5, rows, priors = self.pool5(images, maps, boxes), [], []
+        for image, feature_map, some in zip(images, maps, boxes, strict=True):
+            located, network = self.localiser(image, feature_map), self.localiser.network
+            rows.append(network.describe(located.edges, some * self.localiser.zoom(image)))
+            priors.append(log_priors(located, some, network.quality(rows[-1])))
+            image.keep("localiser scores", priors[-1].exp)
+        return Features(pool5, pool5 if self.refines_pool5 else joined(rows), joined(priors))
+
+
+def log_priors(located: Located, boxes: Tensor, quality: Tensor) -> Tensor:
+    """``(N, classes)``: the log of the localiser's own score. The cell that agrees best with a box speaks for it."""
+    support = located.objectness.sigmoid() * iou(boxes, located.boxes).float() ** _AGREEMENT
+    objectness, cells = support.max(dim=1)
+    is_object = ((objectness + 1e-9).log() + functional.logsigmoid(quality)) / 2
+    return is_object[:, None] + located.classes[cells].log_softmax(dim=1)
+
+
+class BoxHead(Refiner):
+    """The localiser's, which is the same for every class."""
+
+    def __init__(self, localiser: ImageLocaliser) -> None:
+        super().__init__()
+        self.localiser = localiser
+
+    def forward(self, features: Features, boxes: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+        return self.localiser.network.moved(features.for_refiner, boxes)[rows]

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +30,12 @@ BATCH, RATE = 12, 0.003
 CHECKPOINT_EVERY = 60  # seconds
 
 
-def at_each_size(data: Dataset, backbone: str, machine: Machine) -> list[Stages]:
+def at_each_size(data: Dataset, recipe: Recipe, sizes: Sequence[int], machine: Machine) -> list[Stages]:
     """A share of the images for each size, with their maps in the cache."""
-    sizes, shares = np.array([SIZES[int(sample.digest, 16) % len(SIZES)] for sample in data]), []
-    for size in np.unique(sizes).tolist():
-        recipe = Recipe.preset("modern", {"features.backbone": backbone, "pooling.size": size, "pooling.zoom": 0})
-        shares.append(stages := Stages(data.subset(np.flatnonzero(sizes == size)), recipe, machine))
+    own_sizes, shares = np.array([sizes[int(sample.digest, 16) % len(sizes)] for sample in data]), []
+    for size in np.unique(own_sizes).tolist():
+        sized = recipe.override({"pooling.size": size, "pooling.zoom": 0})
+        shares.append(stages := Stages(data.subset(np.flatnonzero(own_sizes == size)), sized, machine))
         stages.store_features(stages.views)
     return shares
 
@@ -49,6 +50,30 @@ def optimisers(localiser: Localiser) -> list[torch.optim.Optimizer]:
     ]
 
 
+def pretrain(data: Dataset, recipe: Recipe, out: Path, iterations: int, sizes: Sequence[int] = SIZES) -> None:
+    machine = Machine()
+    shares = at_each_size(data, recipe, sizes, machine)
+    sources = {view: source for stages in shares for source in [lessons(stages)] for view in stages.views}
+
+    with seeded(0):
+        localiser = Localiser(shares[0].bare_model.backbone.channels, len(data.classes)).to(machine.device)
+    descent = Descent(
+        *(localiser, optimisers(localiser), list(sources), lambda view: sources[view](view), iterations, BATCH),
+        in_bf16=shares[0].recipe.features.precision == "bf16",
+    )
+    key = fingerprint("pretraining", described(data), recipe.features, iterations, sizes, BATCH, RATE)
+    if (checkpoint := machine.cache.read(key)) is not None:
+        descent.restore(checkpoint)
+        say(f"Going on from iteration {len(descent.losses):,}.")
+    due = time.monotonic() + CHECKPOINT_EVERY
+    for _ in track(descent.run(machine.jobs), iterations - len(descent.losses), "pretraining"):
+        if time.monotonic() > due:
+            machine.cache.write(key, descent.checkpoint())
+            due = time.monotonic() + CHECKPOINT_EVERY
+    write_file(out, safetensors.numpy.save(in_16_bits(localiser)))
+    print(f"The last losses average {np.mean(descent.losses[-200:]):.3f}. Give {out} as localiser.weights.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="labelled images, such as VOC 2007")
@@ -59,29 +84,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("localiser.safetensors"))
     args = parser.parse_args()
 
-    data, machine = load_dataset(args.data, split=args.split), Machine()
+    data = load_dataset(args.data, split=args.split)
     spared = {Path(one.name).stem for one in load_dataset(args.leave_out, split="val")} if args.leave_out else set()
     data = data.subset(number for number, sample in enumerate(data) if Path(sample.name).stem not in spared)
-    shares = at_each_size(data, args.backbone, machine)
-    sources = {view: source for stages in shares for source in [lessons(stages)] for view in stages.views}
-
-    with seeded(0):
-        localiser = Localiser(shares[0].bare_model.backbone.channels, len(data.classes)).to(machine.device)
-    descent = Descent(
-        *(localiser, optimisers(localiser), list(sources), lambda view: sources[view](view), args.iterations, BATCH),
-        in_bf16=shares[0].recipe.features.precision == "bf16",
-    )
-    key = fingerprint("pretraining", described(data), args.backbone, args.iterations, SIZES, BATCH, RATE)
-    if (checkpoint := machine.cache.read(key)) is not None:
-        descent.restore(checkpoint)
-        say(f"Going on from iteration {len(descent.losses):,}.")
-    due = time.monotonic() + CHECKPOINT_EVERY
-    for _ in track(descent.run(machine.jobs), args.iterations - len(descent.losses), "pretraining"):
-        if time.monotonic() > due:
-            machine.cache.write(key, descent.checkpoint())
-            due = time.monotonic() + CHECKPOINT_EVERY
-    write_file(args.out, safetensors.numpy.save(in_16_bits(localiser)))
-    print(f"The last losses average {np.mean(descent.losses[-200:]):.3f}. Give {args.out} as localiser.weights.")
+    pretrain(data, Recipe.preset("modern", {"features.backbone": args.backbone}), args.out, args.iterations)
 
 
 if __name__ == "__main__":

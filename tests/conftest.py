@@ -123,6 +123,22 @@ def tiny_successor(random_weights):
     }
 
 
+@pytest.fixture(scope="session")
+def tiny_modern(random_weights):
+    """Settings under which modern takes a few steps on blobs in a second or two."""
+    return {
+        "features.backbone": "test_resnet",
+        "features.weights": str(random_weights("test_resnet")),
+        "pooling.size": 96,
+        "pooling.zoom": 0,
+        "pooling.channels": 8,
+        "proposals.limit": 40,
+        "localiser.iterations": 3,
+        "localiser.batch": 2,
+        "svm.passes": 1,
+    }
+
+
 @pytest.fixture(scope="module")
 def open_page():
     """Opens an HTML file in Chromium at phone width, checks what every page must satisfy, and returns the page."""

@@ -27,7 +27,7 @@ STAGE_WATCH = str(Path(__file__).with_name("stage_watch.py"))
 #: The preset small is killed in every stage, and these others only where they write what it does not.
 KILLED_IN = {
     "paper": ["proposals"],
-    "modern": ["maps", "evaluation"],
+    "modern": ["maps", "localiser", "evaluation"],
     "fast-rcnn": ["finetuning"],
     "faster-rcnn": ["finetuning", "evaluation"],
 }
@@ -59,6 +59,7 @@ def command(make_blobs, random_weights, tmp_path_factory):
     def arguments(preset, folder, *changes, out="run"):
         settings = ["features.backbone=test_resnet", "proposals.limit=30", "warp.size=32", "warp.context=2", *changes]
         settings += ["roi.size=64", "pooling.size=128", "pooling.channels=16", "finetune.foreground=4"]
+        settings += ["localiser.iterations=3", "localiser.batch=1", "svm.passes=1"] * (preset == "modern")
         settings += ["finetune.background=12", *["finetune.iterations=3"] * (preset != "modern")]
         places = ["--out", folder / out, "--cache", folder / "cache", "--weights", random_weights("test_resnet")]
         words = ["train", data, "--preset", preset, "--device", "cpu", *places]

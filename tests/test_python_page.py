@@ -15,7 +15,11 @@ from classic_rcnn.recipe.presets import PRESETS
 def test_the_examples_run_and_do_what_they_say(blob_folder, make_blobs, tiny, random_weights, tmp_path, monkeypatch):
     frozen = {"features.backbone": "test_resnet", "features.weights": str(random_weights("test_resnet"))}
     frozen |= {"pooling.size": 160, "pooling.channels": 16, "pooling.grid": 3, "proposals.limit": 60, "svm.c": 0.01}
-    monkeypatch.setitem(PRESETS, "modern", PRESETS["modern"] | frozen | {"svm.passes": 1})
+    monkeypatch.setitem(
+        PRESETS,
+        "modern",
+        PRESETS["modern"] | frozen | {"svm.passes": 1, "localiser.iterations": 20, "localiser.batch": 1},
+    )
     monkeypatch.setitem(PRESETS, "small", tiny)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(blob_folder, "my_data")

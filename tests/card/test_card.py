@@ -8,6 +8,7 @@ from classic_rcnn.ops import compiling
 from classic_rcnn.ops.card_alexnet import alexnet_pool5
 from classic_rcnn.ops.precision import choose_device
 from classic_rcnn.ops.seeding import seeded
+from classic_rcnn.recipe.presets import SEARCH_AND_RIDGE
 from classic_rcnn.training.end_to_end import JointTask
 from classic_rcnn.training.sgd import Sgd
 from classic_rcnn.training.state import Training
@@ -19,15 +20,14 @@ FP32 = {"features.precision": "fp32"}
 
 
 @pytest.fixture(scope="module")
-def recipes(tiny, tiny_successor):
-    frozen = {name: tiny_successor[name] for name in ("features.backbone", "features.weights")}
-    frozen |= {"pooling.size": 96, "pooling.channels": 8, "proposals.limit": 40}
+def recipes(tiny, tiny_successor, tiny_modern):
     short = tiny_successor | FP32 | {"finetune.iterations": 2, "nms.min_margin": "none"}
     return {
         "paper": rcnn.Recipe.preset("paper", tiny | FP32),
         "small": rcnn.Recipe.preset("small", tiny | {k: v for k, v in short.items() if k != "roi.size"}),
-        "modern": rcnn.Recipe.preset("modern", frozen | FP32),
-        "tiled": rcnn.Recipe.preset("modern", frozen | FP32 | {"pooling.zoom": 1.0}),
+        "modern": rcnn.Recipe.preset("modern", tiny_modern | FP32),
+        "ridge": rcnn.Recipe.preset("modern", SEARCH_AND_RIDGE | tiny_modern | FP32),
+        "tiled": rcnn.Recipe.preset("modern", tiny_modern | FP32 | {"pooling.zoom": 1.0}),
         "fast-rcnn": rcnn.Recipe.preset("fast-rcnn", short),
         "faster-rcnn": rcnn.Recipe.preset("faster-rcnn", short | {"classifier": "svm", "roi.pooling": "align"}),
     }
@@ -64,14 +64,16 @@ def test_a_model_from_a_card_finds_there_what_it_finds_on_a_cpu(kind, card, reci
 
 
 def test_the_heads_learn_on_a_card_what_they_learn_on_a_cpu(card, recipes, make_blobs):
-    there, here = (train(Training(make_blobs(5), recipes["modern"], device)).weights for device in (CUDA, CPU))
+    there, here = (train(Training(make_blobs(5), recipes["ridge"], device)).weights for device in (CUDA, CPU))
     for name in ("classifier.weights", "regressors.weights"):
         assert np.linalg.norm(there[name] - here[name]) < 0.01 * np.linalg.norm(here[name])
 
 
-@pytest.mark.parametrize(("kind", "a_batch", "an_image"), [("paper", 5, 0), ("modern", 4, 0), ("faster-rcnn", 4, 2)])
+@pytest.mark.parametrize(
+    ("kind", "a_batch", "an_image"), [("paper", 5, 0), ("ridge", 4, 0), ("modern", 4, 1), ("faster-rcnn", 4, 2)]
+)
 def test_the_host_waits_only_a_few_times_for_a_batch(kind, a_batch, an_image, card, recipes, make_blobs):
-    """Only the RPN adds waits for each image: one for its least size, and one for its NMS."""
+    """Only learned proposals add waits for each image: one for their NMS, and one for the RPN's least size."""
     detector = train(Training(make_blobs(2), recipes[kind], CUDA))
     for count in (1, 8):
         card.waits.clear()

@@ -15,7 +15,7 @@ from classic_rcnn.experiments.studies import STUDIES, named
 from classic_rcnn.runs.source import Source
 from classic_rcnn.runs.trial import Trial
 
-ROWS = dict(zip(STUDIES, (6, 3, 5, 6, 12, 7, 2, 3, 7), strict=True))
+ROWS = dict(zip(STUDIES, (6, 3, 5, 6, 12, 7, 2, 3, 7, 4), strict=True))
 
 
 @pytest.fixture
@@ -91,13 +91,17 @@ def test_shared_stages_run_once_and_a_row_equals_a_single_run(ablate, table, rcn
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_every_study_runs_from_its_script(study, script, table, three_and_three, recipe_file, dense_weights, tmp_path):
+def test_every_study_runs_from_its_script(
+    study, script, table, three_and_three, recipe_file, dense_weights, tiny_modern, tmp_path
+):
     settings = ["proposals.limit=12", "proposals.size=64", "proposals.min_size=8"]
     if study in ("finetune-iou", "classifier"):
         settings += ["finetune.iterations=1", "features.layer=fc7"]
     if study == "layers":
         settings += ["finetune.iterations=1", "features.backbone=alexnet", f"features.weights={dense_weights}"]
         settings += ["warp.size=67", "features.precision=fp32"]
+    if study == "localiser":
+        settings += [f"{key}={value}" for key, value in Recipe.preset("modern", tiny_modern).changes().items()]
     more = (word for setting in settings for word in ("--set", setting))
     arguments = (three_and_three, "--recipe", recipe_file, "--out", tmp_path / "sweep", "--device", "cpu", *more)
     assert script(f"ablations/{study.replace('-', '_')}.py", *arguments).failure is None

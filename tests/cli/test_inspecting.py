@@ -17,7 +17,7 @@ def test_propose_with_and_without_labels(rcnn, blob_folder, model, tmp_path):
     quality = rcnn("propose", blob_folder, *NATIVE, "--out", tmp_path / "boxes.json", "--json").json
     assert quality["recall"] == 1
     assert len(json.loads((tmp_path / "boxes.json").read_text())) == 14
-    assert rcnn("propose", blob_folder, "--preset", "modern", "--out", tmp_path / "boxes.json").failure is None
+    assert rcnn("propose", blob_folder, "--preset", "small", "--out", tmp_path / "boxes.json").failure is None
     bare = rcnn("propose", blob_folder / "JPEGImages", "--model", model, "--json").json
     assert (bare["images"], bare["recall"]) == (14, None)
     (tmp_path / "labels.json").write_text("{}")

@@ -10,9 +10,11 @@ from torch import nn
 
 import classic_rcnn as rcnn
 from classic_rcnn.ops.seeding import seeded
+from classic_rcnn.recipe.presets import SEARCH_AND_RIDGE
 
 SMALL = {"pooling.size": 96, "pooling.grid": 2, "pooling.zoom": 0, "warp.size": 32, "warp.context": 2, "roi.size": 96}
 SMALL |= {"proposals.engine": "native", "proposals.limit": 40, "svm.passes": 1, "svm.c": 0.05}
+SMALL |= {"localiser.iterations": 2, "localiser.batch": 1}
 TUNED = {"finetune.iterations": 3, "finetune.foreground": 4, "finetune.background": 8}
 
 
@@ -54,7 +56,7 @@ def test_every_preset_takes_all_three_and_a_saved_model_finds_the_same(preset, t
     detector, _ = train(preset, changes, backbone=backbone, proposer=windows, classifier=LogisticRegression())
     found = detector.detect(image, min_score=0)
     assert len(found)
-    assert preset == "modern" or {tuple(box) for box in found.boxes.tolist()} <= set(windows(image))  # modern votes
+    assert {tuple(box) for box in found.boxes.tolist()} <= set(windows(image))
     assert all(map(torch.equal, backbone.state_dict().values(), colours().state_dict().values()))
 
     detector.save(tmp_path / "model")
@@ -81,8 +83,10 @@ def test_a_changed_proposer_meets_no_stale_cache_and_an_unchanged_one_is_not_tra
     first, _ = train(proposer=proposer, out=tmp_path / "run")
     assert train(proposer=proposer)[1] == []
     size["side"] = 30
-    second, computed = train(proposer=proposer, out=tmp_path / "run")
-    assert {"svms", "regression"} <= set(computed)
+    with pytest.raises(rcnn.RcnnError, match=r"another proposer.*overwrite=True"):
+        train(proposer=proposer, out=tmp_path / "run")
+    second, computed = train(proposer=proposer, out=tmp_path / "run", overwrite=True)
+    assert {"svms", "calibration"} <= set(computed)
     assert same(second.detect(image, 0), train(proposer=proposer, cache=tmp_path / "new")[0].detect(image, 0))
     assert not np.array_equal(first.weights["classifier.weights"], second.weights["classifier.weights"])
 
@@ -107,8 +111,16 @@ def test_a_changed_classifier_meets_no_stale_cache(train):
     assert np.linalg.norm(strong) > 3 * np.linalg.norm(weak)
 
 
+def test_another_part_does_not_replace_a_finished_model(train, tmp_path):
+    for _ in range(2):
+        train(classifier=LogisticRegression(), out=tmp_path / "run")
+    for part, other in [("classifier", LogisticRegression(C=9)), ("backbone", colours(seed=1))]:
+        with pytest.raises(rcnn.RcnnError, match=f"another {part}"):
+            train(**{"classifier": LogisticRegression(), part: other}, out=tmp_path / "run")
+
+
 def test_a_classifier_that_is_not_linear_detects_but_is_not_saved(train, make_blobs, tmp_path):
-    detector, _ = train(classifier=SVC(C=10), out=tmp_path / "run")
+    detector, _ = train(changes=SEARCH_AND_RIDGE | SMALL, classifier=SVC(C=10), out=tmp_path / "run")
     assert rcnn.evaluate(detector, make_blobs(3, seed=1))["voc07"]["mAP"] > 0.9
     with pytest.raises(rcnn.RcnnError, match=r"not linear.*pickling"):
         detector.save(tmp_path / "model")

@@ -6,6 +6,7 @@ from classic_rcnn.boxes import as_boxes
 from classic_rcnn.model.heads import BoxRegressor, Linear, OneAgainstRest, Softmax
 from classic_rcnn.model.images import InputImage
 from classic_rcnn.model.parts import Backbone, Classifier, Features, Proposer, Refiner, RegionFeatures
+from classic_rcnn.model.postprocess import Prediction, one_class_an_object
 from classic_rcnn.model.rcnn import RCNN
 from classic_rcnn.recipe.settings import Nms
 
@@ -69,3 +70,16 @@ def test_softmax_scores_are_its_probabilities():
     softmax.load(Linear(torch.eye(3), torch.zeros(3)).arrays("classifier"))
     margins = softmax(Features(rows, rows))
     assert softmax.scores(margins[0], torch.arange(2)).tolist() == pytest.approx([0.3, 0.2])
+
+
+def test_a_second_guess_at_an_object_is_lowered_unless_the_classes_share_boxes():
+    boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 11], [0, 1, 10, 10], [0, 0, 10, 20], [0, 0, 10, 10]])
+    margins, labels, images = (
+        torch.tensor([3.0, 2, 1, 1, 1]),
+        torch.tensor([0, 1, 2, 1, 1]),
+        torch.tensor([0] * 4 + [1]),
+    )
+    sharing = torch.tensor([[1, 0, 1], [0, 1, 1], [1, 1, 1]], dtype=torch.bool)
+    found = Prediction(boxes, margins, margins, labels, images, images)
+    assert one_class_an_object(found, sharing, 0.7).tolist() == [3, -3, 1, 1, 1]
+    assert one_class_an_object(found[images > 1], sharing, 0.7).tolist() == []

@@ -46,7 +46,9 @@ class Hub:
 def trained(random_weights, make_blobs, tmp_path, monkeypatch):
     """The hub, a saved model, an image, and what the model finds in it. The hub then changes, and its cache is lost."""
     server, image = Hub(random_weights("test_resnet"), tmp_path, monkeypatch), make_blobs(1)[0].image()
-    recipe = rcnn.Recipe.preset("modern", SETTINGS | {"proposals.limit": 20, "svm.passes": 1})
+    recipe = rcnn.Recipe.preset(
+        "modern", SETTINGS | {"proposals.limit": 20, "svm.passes": 1, "localiser.iterations": 2}
+    )
     detector = rcnn.train(make_blobs(3), recipe, device="cpu")
     detector.save(tmp_path / "model")
     save_file({key: 2 * value for key, value in load_file(server.files["a1"]).items()}, tmp_path / "later")

@@ -7,7 +7,9 @@ from classic_rcnn.data.tiles import views_of
 from classic_rcnn.model.postprocess import Prediction
 from classic_rcnn.model.tiling import gather
 
-TILED = Recipe.preset("modern", {"pooling.zoom": 1.0, "pooling.overlap": 0.25, "pooling.size": 400})
+TILED = Recipe.preset(
+    "modern", {"pooling.zoom": 1.0, "pooling.overlap": 0.25, "pooling.size": 400, "pooling.image_side": 0}
+)
 
 
 def reported_by(view, boxes, labels):
@@ -44,3 +46,9 @@ def test_some_view_answers_for_every_object_whole(size):
 def test_a_tile_does_not_answer_for_what_its_edge_cuts():
     boxes = np.array([[360, 10, 400, 40], [0, 10, 40, 40]], np.float32)
     assert reported_by(views_of(700, 50, TILED)[1], boxes, np.arange(2)).labels.tolist() == [1]
+
+
+def test_an_image_of_another_size_is_tiled_both_as_it_is_and_as_if_resized():
+    recipe = TILED.override({"pooling.image_side": 2000})
+    sides = {longer: {view.size[0] for view in views_of(longer, longer, recipe)[1:]} for longer in (2100, 1000, 4000)}
+    assert sides == {2100: {400}, 1000: {400, 200}, 4000: {400, 800}}

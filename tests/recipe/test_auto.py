@@ -28,10 +28,19 @@ def test_crowds_raise_the_caps_and_overlaps_the_nms_threshold():
     chosen = derive(grid_of(60, 23, 10, (400, 400)), MODERN)
     assert chosen["nms.iou"] == 0.45
     assert chosen["nms.max_candidates"] >= 1000
-    assert chosen["proposals.limit"] == 3000
+    assert chosen["proposals.limit"] == 600
 
 
 def test_a_value_that_the_user_set_stays():
     data = grid_of(60, 23, 10, (400, 400))
     assert "nms.iou" not in derive(data, MODERN.override({"nms.iou": 0.2}))
     assert derive(data, Recipe()) == {}
+
+
+def test_smaller_objects_never_get_a_smaller_input_and_tiles_come_last():
+    chosen = [derive(grid_of(side, 240, 3, (1000, 750)), MODERN) for side in range(120, 9, -5)]
+    seen_at = [1000 * one["pooling.zoom"] or one["pooling.size"] for one in chosen]
+    assert seen_at == sorted(seen_at)
+    assert {518, 728} <= set(seen_at)
+    assert all(side * size / 1000 >= 22 for side, size in zip(range(120, 9, -5), seen_at, strict=True))
+    assert [one["pooling.image_side"] for one in (chosen[0], chosen[-1])] == [0, 1000]

@@ -48,7 +48,7 @@ def test_values_may_be_text_nested_or_numpy():
     ("overrides", "message"),
     [
         ({"svm.negativ_iou": 0.4}, "did you mean svm.negative_iou"),
-        ({"iterations": 4}, "did you mean finetune.iterations"),
+        ({"iterations": 4}, "did you mean localiser.iterations or finetune.iterations"),
         ({"svm.negative_iou": 30}, "svm.negative_iou cannot be 30"),
         ({"svm.c": "nan"}, "svm.c cannot be"),
         ({"warp.mode": "square"}, "choose from anisotropic, square-context, square-pad"),

@@ -35,11 +35,11 @@ def test_every_command_can_be_pasted(preset):
         parsed = get_command(app).commands[name].make_context(name, arguments).params
         assert program == "rcnn"
         if name == "train":
-            assert (parsed["data"], parsed["format"]) == ("/my data", "voc")
-            assert parsed["out"].startswith("/my runs/a-")
-            Recipe.preset(preset, poor).override(dict(change.split("=") for change in parsed["changes"]))
+            assert (Path(parsed["data"]), parsed["format"]) == (Path("/my data"), "voc")
+            assert Path(parsed["out"]).match("/my runs/a-*")
+            Recipe.preset(preset, poor).override(dict(change.split("=") for change in parsed["changes"] or []))
         else:
-            assert parsed["model"] == "/my runs/a"
+            assert Path(parsed["model"]) == Path("/my runs/a")
 
 
 @pytest.mark.parametrize(

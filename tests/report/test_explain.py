@@ -12,6 +12,7 @@ from classic_rcnn.model.heads import Linear
 from classic_rcnn.model.own_parts import NO_OWN_PARTS
 from classic_rcnn.proposals.modes import MODES
 from classic_rcnn.proposals.native import first_hierarchy, hierarchies
+from classic_rcnn.recipe.presets import SEARCH_AND_RIDGE
 from classic_rcnn.report.explain.merging import moments_of, region_boxes, regions_after
 from classic_rcnn.report.explain.page import write_explanation
 from classic_rcnn.report.explain.pictures import WHITE, Picture
@@ -22,6 +23,7 @@ STEPS = {
     "canny": "search proposals warps features scores candidates suppression snapping",
     "tiled": "tiles search proposals map pooling scores rescoring candidates suppression voting",
     "fast-rcnn": "search proposals map pooling scores candidates suppression",
+    "modern": "map localiser proposals pooling scores rescoring candidates suppression guesses",
     "faster-rcnn": "map rpn proposals pooling scores candidates suppression",
 }
 
@@ -34,17 +36,16 @@ def changed(detector, settings, **fields):
 
 
 @pytest.fixture(scope="module")
-def detectors(tiny_detector, tiny_successor, make_blobs, random_weights):
+def detectors(tiny_detector, tiny_successor, tiny_modern, make_blobs):
     def train(preset, settings):
         return rcnn.train(make_blobs(4), rcnn.Recipe.preset(preset, settings), device="cpu")
 
-    frozen = {"features.backbone": "test_resnet", "features.weights": str(random_weights("test_resnet"))}
-    tiled = frozen | {"pooling.size": 96, "pooling.zoom": 1.0, "pooling.channels": 8, "proposals.limit": 40}
     unrefined = {name: array for name, array in tiny_detector.weights.items() if not name.startswith("regressors.")}
     return {
         "paper": tiny_detector,
         "canny": changed(tiny_detector, {"refinement": "canny", "proposals.engine": "opencv"}, weights=unrefined),
-        "tiled": train("modern", tiled),
+        "tiled": train("modern", SEARCH_AND_RIDGE | tiny_modern | {"pooling.zoom": 1.0}),
+        "modern": train("modern", tiny_modern),
         "fast-rcnn": train("fast-rcnn", tiny_successor),
         "faster-rcnn": train("faster-rcnn", tiny_successor | {"roi.pooling": "align"}),
     }
@@ -102,7 +103,8 @@ def test_the_trace_accounts_for_every_box(kind, detectors, image):
         np.testing.assert_array_equal(getattr(trace.final, name), getattr(found, name))
     # All the candidates are scored, as the model does it, since torch's last bit depends on a row's place.
     rescored = trace.scores(trace.candidates.scores, trace.candidates.labels)[trace.kept]
-    np.testing.assert_array_equal(rescored, found.scores)
+    is_lowered = (found.scores < rescored) & (kind == "modern")  # as second guesses
+    np.testing.assert_allclose(rescored[~is_lowered], found.scores[~is_lowered], rtol=1e-12)
 
     # Each candidate survives, or exactly one survivor, which scores no less, removes it.
     removals = [trace.removed_by(rank) for rank in range(len(found))]

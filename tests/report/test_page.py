@@ -1,10 +1,12 @@
 import re
+from pathlib import Path
 
 import numpy as np
 
 from classic_rcnn import Dataset, Detections, Recipe
 from classic_rcnn.boxes import as_boxes
 from classic_rcnn.evaluation.metrics import compute_metrics
+from classic_rcnn.report.advice import Origin
 from classic_rcnn.report.page import write_report
 
 IMAGE, BOXES = np.zeros((40, 60, 3), np.uint8), [[0, 0, 10, 10], [20, 20, 30, 30]]
@@ -13,6 +15,7 @@ MARKUP = r'<b id="x">$\café{$' + "long" * 30
 
 def report(path, data, found, title="run", min_score=0.5, **parts):
     proposals, metrics = [as_boxes(BOXES[:1])] * len(data), compute_metrics(data, found, min_score)
+    parts["origin"] = Origin(Path("run"), ["data"], data)
     write_report(
         path, title=title, data=data, proposals=proposals, found=found, metrics=metrics, recipe=Recipe(), **parts
     )

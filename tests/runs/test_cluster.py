@@ -113,9 +113,8 @@ def test_a_sweep_equals_the_local_one(cluster, blob_folder, tiny, tmp_path, only
     assert list((tmp_path / "cache/jobs").iterdir()) == []
 
 
-def test_modern_equals_the_local_run(cluster, blob_folder, random_weights, tmp_path, only_on_workers):
-    tiny = {"features.backbone": "test_resnet", "features.weights": random_weights("test_resnet"), "pooling.size": 128}
-    recipe = rcnn.Recipe.preset("modern", tiny | {"proposals.limit": 40, "pooling.channels": 16})
+def test_modern_equals_the_local_run(cluster, blob_folder, tiny_modern, tmp_path, only_on_workers):
+    recipe = rcnn.Recipe.preset("modern", tiny_modern)
     data = rcnn.load_dataset(blob_folder)
     local = rcnn.train(data, recipe, device="cpu").weights
     only_on_workers((for_recipe, "search"), (FrozenBackbone, "forward"), (Miner, "mine"))

@@ -1,7 +1,10 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from skimage import data as photographs
 
 import classic_rcnn as rcnn
@@ -64,8 +67,13 @@ def test_small_objects_are_found_in_tiles_and_counted_once(recipe, make_blobs):
     assert metrics["voc07"]["mAP"] > 0.85
     assert metrics["at_threshold"]["TP"] + metrics["at_threshold"]["FP"] == pytest.approx(36, abs=3)
 
+    [whole] = mosaics(make_blobs, 1, seed=1)
+    halved = rcnn.Dataset.from_arrays([whole.image()[::2, ::2]], [whole.boxes / 2], [whole.labels], detector.classes)
+    assert rcnn.evaluate(detector, halved)["voc07"]["mAP"] > 0.8
+
 
 def test_training_again_passes_only_the_new_images_through_the_backbone(recipe, make_blobs, tmp_path, monkeypatch):
+    recipe = recipe.override({"localiser.iterations": 2})
     options = {"cache": tmp_path / "cache", "out": tmp_path / "run", "device": "cpu"}
     rcnn.train(make_blobs(5), recipe, **options)
     passed, forward = [], FrozenBackbone.forward
@@ -74,13 +82,29 @@ def test_training_again_passes_only_the_new_images_through_the_backbone(recipe, 
     assert [image.size for image in passed] == [(128, 96)] * 3
 
 
+def test_another_backbone_is_told_what_it_costs_and_can_be_pretrained_for(recipe, blob_folder, tmp_path, capsys):
+    script, out = (
+        runpy.run_path(str(Path(__file__).parents[2] / "scripts/pretrain_localiser.py")),
+        tmp_path / "own.safetensors",
+    )
+    data, quick = rcnn.load_dataset(blob_folder).subset(range(3)), recipe.override({"localiser.iterations": 0})
+    rcnn.train(data, quick, cache=tmp_path)
+    assert "expect looser boxes" in capsys.readouterr().err
+
+    script["pretrain"](data, recipe, out, iterations=1, sizes=[56, 84])
+    detector = rcnn.train(data, quick.override({"localiser.weights": out}), cache=tmp_path)
+    assert "expect looser boxes" not in capsys.readouterr().err
+    assert np.array_equal(detector.weights["localiser.narrow.0.weight"], load_file(out)["localiser.narrow.0.weight"])
+
+
 def test_the_result_does_not_depend_on_the_jobs(recipe, make_blobs, tmp_path):
+    recipe = recipe.override({"localiser.iterations": 3})
     one, two = (rcnn.train(make_blobs(5), recipe, jobs=n, cache=tmp_path / str(n)).weights for n in (1, 2))
     assert all(np.array_equal(one[name], two[name]) for name in one)
 
 
 def test_the_bundled_model_is_small_and_is_the_presets():
-    assert sum(path.stat().st_size for path in BUNDLED.iterdir()) < 5e6
+    assert sum(path.stat().st_size for path in BUNDLED.parent.glob("*/*")) < 12e6
     saved = rcnn.Recipe().override(json.loads((BUNDLED / "model.json").read_text())["recipe"]).flat()
     assert all(value in ("auto", saved[key]) for key, value in rcnn.Recipe.preset("modern").flat().items())
 
@@ -99,5 +123,5 @@ def test_the_bundled_model_finds_what_a_person_would():
 @pytest.mark.usefixtures("dinov2")
 def test_five_real_images_make_a_detector(shared):
     train, test = (rcnn.load_dataset(shared / "data/raccoon", split) for split in ("train", "test"))
-    detector = rcnn.train(train.subset(range(5)), rcnn.Recipe.preset("modern"))
+    detector = rcnn.train(train.subset(range(5)), rcnn.Recipe.preset("modern", {"pooling.size": 266}))
     assert rcnn.evaluate(detector, test.subset(range(8)))["voc07"]["mAP"] > 0.6

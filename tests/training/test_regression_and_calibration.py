@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from classic_rcnn import Dataset, Detections
 from classic_rcnn.model.heads import Linear
-from classic_rcnn.training.calibration import choose_threshold, fit_calibration
+from classic_rcnn.training.calibration import choose_threshold, fit_calibration, fit_scores, shared_boxes
 from classic_rcnn.training.regression import fit_ridge
 
 
@@ -53,3 +54,19 @@ def test_calibration_never_reverses_the_order(true):
 def test_the_threshold_parts_true_from_false():
     assert choose_threshold(np.array([0.9, 0.1, 0.4, 0.2]), np.array([True, False, True, False]), 2) == 0.3
     assert choose_threshold(np.zeros(0), np.zeros(0, bool), 2) == 0.5
+
+
+def test_a_rare_class_with_low_margins_still_reaches_the_threshold():
+    margins = np.concatenate([np.linspace(2, 1, 8), np.linspace(-0.5, -3, 40), [-1, -1.2], np.linspace(-2.5, -4, 10)])
+    labels, true = np.repeat([0, 1], [48, 12]), np.repeat([True, False, True, False], [8, 40, 2, 10])
+    fitted = fit_scores(Detections(np.zeros((60, 4), np.float32), margins, labels), true, np.array([8, 2]))
+    slopes, intercepts = fitted["calibration"][labels].T
+    assert np.array_equal(1 / (1 + np.exp(-slopes * margins - intercepts)) >= fitted["min_score"], true)
+
+
+def test_classes_share_boxes_only_where_the_labels_often_say_so():
+    box, other = [0, 0, 9, 9], [20, 20, 29, 29]
+    labels = [["person", "rider", "horse"]] * 60 + [["horse", "person", "rider"]]
+    data = Dataset.from_arrays([np.zeros((30, 30), np.uint8)] * 61, [[box, box, other]] * 61, labels)
+    assert data.classes == ["horse", "person", "rider"]
+    assert shared_boxes(data, 0.7).tolist() == [[True, False, False], [False, True, True], [False, True, True]]

@@ -6,12 +6,12 @@ import numpy as np
 ImageSize = tuple[int, int]  #: width and height
 
 STRIDE = 16  #: of the map that Fast and Faster R-CNN pool from
-_LONGER_SIDE = 1000 / 600  # at most, in shorter sides
+LONGER_SIDE = 1000 / 600  #: at most, in shorter sides
 
 
 def input_size(size: ImageSize, shorter_side: int) -> ImageSize:
     """Fast R-CNN's rule: the shorter side is fixed, unless the longer would then be too long."""
-    zoom = shorter_side * min(1 / min(size), _LONGER_SIDE / max(size))
+    zoom = shorter_side * min(1 / min(size), LONGER_SIDE / max(size))
     return max(round(size[0] * zoom), 2 * STRIDE), max(round(size[1] * zoom), 2 * STRIDE)
 
 

@@ -36,7 +36,8 @@ class ConvNet(nn.Module):
         self.mean_colour: Sequence[int] = self.mean.round().int().tolist()
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        return pixels.float().sub_(self.mean).div_(self.deviation).permute(0, 3, 1, 2).to(self.dtype)
+        mean, deviation = self.mean[:, None, None], self.deviation[:, None, None]
+        return pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(deviation).to(self.dtype)
 
     def map_and_scene(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The map, and an ``(N, C)`` summary of each image: a transformer's class token, else the map's mean."""

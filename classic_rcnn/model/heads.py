@@ -122,7 +122,8 @@ class BoxRegressor(Refiner):
 
     def forward(self, features: Features, boxes: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
         inputs = features.for_refiner
-        if len(rows) < len(inputs):  # only the rows that are needed are multiplied
+        # Only the rows that are needed are multiplied. An export does not know how many there will be.
+        if not torch.jit.is_tracing() and len(rows) < len(inputs):
             inputs, places = inputs[rows], torch.arange(len(rows), device=rows.device)
         else:
             places = rows

@@ -19,6 +19,8 @@ from classic_rcnn.ops.batching import joined, upload
 from classic_rcnn.ops.nms import suppress
 from classic_rcnn.recipe.settings import Pooling
 
+LEAST_INPUT = 2 * CELL  #: the shortest side of the localiser's input
+
 # Saved models depend on these numbers: to change one, make it a setting whose default is this value.
 _BEST_CELLS = 2000  # of the edge map, whose boxes are considered
 _NMS_IOU = 0.75
@@ -38,7 +40,7 @@ class ImageLocaliser(Part):
                 load_arrays(self.network, arrays, "localiser")
 
     def input_size(self, size: ImageSize) -> ImageSize:
-        return in_whole_cells(size, self.size, CELL, least=2 * CELL)
+        return in_whole_cells(size, self.size, CELL, LEAST_INPUT)
 
     def prepare(self, image: InputImage) -> None:
         self.pixels(image)
@@ -50,10 +52,8 @@ class ImageLocaliser(Part):
     def cells(self, image: InputImage, feature_map: FeatureMap) -> Tensor:
         """The map, resampled to cells of 14 pixels if the backbone has another stride."""
         width, height = (side // CELL for side in self.input_size(image.size))
-        if feature_map.cells.shape[:2] == (height, width):
-            return feature_map.cells
-        cells = feature_map.cells.float().permute(2, 0, 1)[None]
-        return functional.interpolate(cells, (height, width), mode="bilinear")[0].permute(1, 2, 0).contiguous()
+        cells = feature_map.cells
+        return cells if cells.shape[:2] == (height, width) else resampled(cells, height, width)
 
     def zoom(self, image: InputImage) -> Tensor:
         """What multiplies a box in the image to give the box in the localiser's input."""
@@ -67,13 +67,21 @@ class ImageLocaliser(Part):
             [located] = self.network(self.cells(image, feature_map).float()[None], pixels[None])
             image.keep("edge map", lambda: located.edges.permute(1, 2, 0))
             image.keep("objectness map", lambda: located.objectness.sigmoid().view(located.edges.shape[1:]))
-            best = located.objectness.topk(min(_BEST_CELLS, len(located.objectness))).indices
-            boxes = torch.minimum(
-                located.boxes[best].relu() / self.zoom(image), located.boxes.new_tensor(image.size * 2)
-            )
-            return Located(located.edges, boxes, located.objectness[best], located.classes[best])
+            return best_cells(located, self.zoom(image), located.boxes.new_tensor(image.size * 2))
 
         return image.once("located", locate)
+
+
+def resampled(cells: Tensor, height: int, width: int) -> Tensor:
+    maps = functional.interpolate(cells.float().permute(2, 0, 1)[None], (height, width), mode="bilinear")
+    return maps[0].permute(1, 2, 0).contiguous()
+
+
+def best_cells(located: Located, zoom: Tensor, corners: Tensor) -> Located:
+    """The rows of the best cells, best first. Their boxes are divided by ``zoom``, and clipped to ``corners``."""
+    best = located.objectness.argsort(descending=True, stable=True)[:_BEST_CELLS]
+    boxes = torch.minimum(located.boxes[best].relu() / zoom, corners)
+    return Located(located.edges, boxes, located.objectness[best], located.classes[best])
 
 
 class DenseProposer(Proposer):
@@ -84,8 +92,10 @@ class DenseProposer(Proposer):
         self.localiser, self.limit = localiser, limit
 
     def forward(self, images: Images, maps: Maps) -> list[Tensor]:
-        every = map(self.localiser, images, maps)
-        return [one.boxes[suppress(one.boxes, one.objectness, _NMS_IOU, limit=self.limit)] for one in every]
+        return [self.best_boxes(located) for located in map(self.localiser, images, maps)]
+
+    def best_boxes(self, located: Located) -> Tensor:
+        return located.boxes[suppress(located.boxes, located.objectness, _NMS_IOU, limit=self.limit)]
 
 
 class LocalisedFeatures(PooledFeatures):
@@ -105,11 +115,16 @@ class LocalisedFeatures(PooledFeatures):
     def forward(self, images: Images, maps: Maps, boxes: Sequence[Tensor]) -> Features:
         pool5, rows, priors = self.pool5(images, maps, boxes), [], []
         for image, feature_map, some in zip(images, maps, boxes, strict=True):
-            located, network = self.localiser(image, feature_map), self.localiser.network
-            rows.append(network.describe(located.edges, some * self.localiser.zoom(image)))
-            priors.append(log_priors(located, some, network.quality(rows[-1])))
-            image.keep("localiser scores", priors[-1].exp)
+            described, prior = self.judged(self.localiser(image, feature_map), some, self.localiser.zoom(image))
+            rows.append(described)
+            priors.append(prior)
+            image.keep("localiser scores", prior.exp)
         return Features(pool5, pool5 if self.refines_pool5 else joined(rows), joined(priors))
+
+    def judged(self, located: Located, boxes: Tensor, zoom: Tensor) -> tuple[Tensor, Tensor]:
+        """For the boxes of one image: the rows that the box head reads, and the log priors."""
+        rows = self.localiser.network.describe(located.edges, boxes * zoom)
+        return rows, log_priors(located, boxes, self.localiser.network.quality(rows))
 
 
 def log_priors(located: Located, boxes: Tensor, quality: Tensor) -> Tensor:

@@ -53,23 +53,33 @@ class PooledFeatures(RegionFeatures):
         return rows
 
     def _describe(self, image: InputImage, feature_map: FeatureMap, boxes: Tensor, rows: Tensor) -> None:
-        """For each box: what is in each cell of its grid, how far its like extends, the scene, and its size."""
+        """For each box: its appearance, and then its circumstances."""
         assert feature_map.scene is not None
-        projected, grid = self.projection(feature_map.cells.float()), self.settings.grid
+        projected = self.projection(feature_map.cells.float())
         boxes = boxes * upload(zoom_between(image.size, (projected.shape[1], projected.shape[0])), self.device)
-        with_context = _grown(boxes, 1 + 2 * self.settings.context)
-        for name, value in {"projected map": projected, "boxes in cells": boxes, "cells read": with_context}.items():
+        kept = {"projected map": projected, "boxes in cells": boxes, "cells read": self._with_context(boxes)}
+        for name, value in kept.items():
             image.keep(name, value.clone)
+        self.appearance(projected, boxes, out=rows[:, : self._appearance])
+        rows[:, self._appearance :] = self.circumstances(projected, feature_map.scene, boxes)
 
-        roi_pool(projected / grid, with_context, grid, "mean", out=rows[:, : self._appearance])
-        scene = feature_map.scene - self.mean_scene
+    def appearance(self, projected: Tensor, boxes: Tensor, out: Tensor | None = None) -> Tensor:
+        """What is in each cell of a box's grid. The boxes are measured in the cells of the projected map."""
+        return roi_pool(projected / self.settings.grid, self._with_context(boxes), self.settings.grid, "mean", out)
+
+    def circumstances(self, projected: Tensor, scene: Tensor, boxes: Tensor) -> Tensor:
+        """How far the like of a box extends, the scene, and the box's size."""
+        scene = scene - self.mean_scene
         steps = (sizes(boxes) + 1e-3).log2()[:, :, None] - torch.arange(_SIZE_STEPS, device=self.device) / 2
-        rest = [
+        parts = [
             self._likeness(projected[:, :, :_LIKENESS_CHANNELS], boxes),
-            (scene * (_SCENE_WEIGHT / scene.norm().clamp(min=1e-3))).expand(len(boxes), -1),
+            (scene * (_SCENE_WEIGHT / scene.norm().clamp(min=1e-3))).expand(boxes.shape[0], -1),
             _SIZE_WEIGHT * (-(2 * steps**2).clamp(max=20)).exp().flatten(1),
         ]
-        rows[:, self._appearance :] = torch.hstack(rest)
+        return torch.hstack(parts)
+
+    def _with_context(self, boxes: Tensor) -> Tensor:
+        return _grown(boxes, 1 + 2 * self.settings.context)
 
     def _likeness(self, coarse: Tensor, boxes: Tensor) -> Tensor:
         """The cosine between the box's middle and each cell of a finer, wider grid: an outline, whatever the class."""

@@ -14,7 +14,7 @@ from classic_rcnn.ops.batching import upload
 from classic_rcnn.ops.nms import suppress, vote
 from classic_rcnn.recipe.settings import Nms, resolved
 
-_VOTE_TEMPERATURE = 0.2  # a box with a margin this much higher has e times the vote
+VOTE_TEMPERATURE = 0.2  #: a box with a margin this much higher has e times the vote
 SECOND_GUESS = 3.0  #: a second guess has a margin at least this far under 0
 _PAIRS_AT_ONCE = 2**22
 
@@ -76,7 +76,7 @@ def non_maximum_suppression(found: Prediction, classes: int, settings: Nms) -> t
     # Margins count from their group's best, which is the first of its group among the survivors.
     ordered, order = groups[kept].sort(stable=True)
     best = found.margins[kept[order[torch.searchsorted(ordered, groups)]]]
-    weights = ((found.margins - best).double() / _VOTE_TEMPERATURE).clamp(min=-100).exp()
+    weights = ((found.margins - best).double() / VOTE_TEMPERATURE).clamp(min=-100).exp()
     return replace(found[kept], boxes=vote(kept, found.boxes, weights, groups, vote_iou)), kept
 
 
@@ -92,6 +92,7 @@ def one_class_an_object(found: Prediction, sharing: Tensor, least_iou: float) ->
         rivals = (some.margins[:, None] < found.margins) & (some.images[:, None] == found.images)
         return (rivals & ~sharing[some.labels][:, found.labels] & (iou(some.boxes, found.boxes) > least_iou)).any(dim=1)
 
-    rows = torch.arange(len(found), device=found.labels.device)
-    beaten = torch.cat([is_beaten(some) for some in rows.split(_PAIRS_AT_ONCE // (len(found) + 1) + 1)])
+    rows = torch.arange(found.labels.shape[0], device=found.labels.device)
+    batches = [rows] if torch.jit.is_tracing() else rows.split(_PAIRS_AT_ONCE // (len(found) + 1) + 1)
+    beaten = torch.cat([is_beaten(some) for some in batches])
     return torch.where(beaten, found.margins.clamp(max=0) - SECOND_GUESS, found.margins)

@@ -69,25 +69,33 @@ class RegionProposalNetwork(Proposer):
     def score_anchors(self, maps: Maps) -> list[AnchorOutputs]:
         def outputs(cells: Tensor) -> list[AnchorOutputs]:
             anchors = anchor_grid(self.recipe.rpn, self.stride, *cells.shape[1:3], cells.device)
-            [logits], [offsets] = self.head([cells.permute(0, 3, 1, 2).to(self.head.cls_logits.weight.dtype)])
-            logits, offsets = (values.permute(0, 2, 3, 1).flatten(1).float() for values in (logits, offsets))
-            return list(map(partial(AnchorOutputs, anchors), logits, offsets.unflatten(1, (-1, 4))))
+            return list(map(partial(AnchorOutputs, anchors), *self.logits_and_offsets(cells)))
 
         return by_shape(outputs, [feature_map.cells for feature_map in maps])
 
+    def logits_and_offsets(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """``(N, anchors)`` and ``(N, anchors, 4)``, for ``(N, h, w, C)`` maps."""
+        [logits], [offsets] = self.head([cells.permute(0, 3, 1, 2).to(self.head.cls_logits.weight.dtype)])
+        logits, offsets = (values.permute(0, 2, 3, 1).flatten(1).float() for values in (logits, offsets))
+        return logits, offsets.unflatten(1, (-1, 4))
+
     def proposals(self, outputs: AnchorOutputs, size: ImageSize) -> Tensor:
-        """Move the anchors, clip them, drop the small ones, and take the best that survive NMS in an image of ``size``.
+        """Move the anchors, clip them, and take the best, in the pixels of an image of ``size``.
 
         No gradient passes through the corners, which makes the joint training approximate.
         """
-        recipe, logits, side = self.recipe, outputs.logits.detach(), resolved(self.recipe.roi.size)
+        side = resolved(self.recipe.roi.size)
         boxes = clip(decode(outputs.anchors, outputs.offsets.detach()), *input_size(size, side))
-        order = logits.argsort(descending=True, stable=True)
+        kept = self.best_boxes(boxes, outputs.logits.detach())
+        return clip(kept / upload(input_zoom(size, side), kept.device), *size)
+
+    def best_boxes(self, boxes: Tensor, logits: Tensor) -> Tensor:
+        """Drop the small boxes, and take the best that survive NMS."""
+        recipe, order = self.recipe, logits.argsort(descending=True, stable=True)
         is_large = sizes(boxes).amin(dim=1) >= max(resolved(recipe.proposals.min_size), 1)
         best = order[is_large[order]][: _BEFORE_NMS["training" if self.training else "test"]]
         limit = recipe.rpn.train_limit if self.training else resolved(recipe.proposals.limit)
-        kept = boxes[best[suppress(boxes[best], logits[best], recipe.rpn.nms_iou, limit=limit)]]
-        return clip(kept / upload(input_zoom(size, side), kept.device), *size)
+        return boxes[best[suppress(boxes[best], logits[best], recipe.rpn.nms_iou, limit=limit)]]
 
 
 def anchor_shapes(settings: Rpn) -> np.ndarray:

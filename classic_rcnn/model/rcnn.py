@@ -59,7 +59,7 @@ class RCNN(nn.Module):
         if self.rescores:
             moved, origins = self._move_best(images, features, boxes, margins, counts)
             features = self.features(images, maps, moved)
-            margins = (margins[origins] + self.classifier(features)) / 2
+            margins = joint_margins(margins[origins], self.classifier(features))
             boxes, counts = joined(moved), [len(some) for some in moved]
             _keep(images, **{"moved boxes": boxes, "mean margins": margins, "moved from": origins})
 
@@ -137,6 +137,11 @@ class RCNN(nn.Module):
         names = ("backbone", "proposer", "features", "classifier", "refiner", "network", "nms", "rescores")
         parts = {name: getattr(self, name) for name in names} | changes
         return RCNN(**parts).eval().to(self.device)
+
+
+def joint_margins(before: Tensor, after: Tensor) -> Tensor:
+    """A rescored box's margins, from those before and after it was moved."""
+    return (before + after) / 2
 
 
 def _keep(images: Images, **values: object) -> None:

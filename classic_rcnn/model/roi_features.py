@@ -43,17 +43,19 @@ class RoiFeatures(RegionFeatures):
         )
 
     def to_cells(self, image: InputImage, boxes: Tensor) -> Tensor:
-        """The boxes as pooling reads them. Max pooling takes whole cells, with both ends."""
-        seen = boxes * upload(input_zoom(image.size, self.size), boxes.device)
-        if self.mode == "align":
-            cells = covered = (seen - self.first_centre) / self.stride + 0.5
-        else:
-            cells = covered = (torch.hstack([seen[:, :2], seen[:, 2:] - 1]) / self.stride + 0.5).floor()
-            if image.intermediates is not None:
-                covered = torch.hstack([cells[:, :2], torch.maximum(cells[:, :2], cells[:, 2:]) + 1])
+        """An image's boxes as pooling reads them."""
+        cells = covered = self.cells_under(boxes * upload(input_zoom(image.size, self.size), boxes.device))
+        if self.mode == "max" and image.intermediates is not None:
+            covered = torch.hstack([cells[:, :2], torch.maximum(cells[:, :2], cells[:, 2:]) + 1])
         image.keep("boxes in cells", covered.clone)
         image.keep("cells read", covered.clone)
         return cells
+
+    def cells_under(self, seen: Tensor) -> Tensor:
+        """The same for boxes in the pixels of the network's input. Max pooling takes whole cells, with both ends."""
+        if self.mode == "align":
+            return (seen - self.first_centre) / self.stride + 0.5
+        return (torch.hstack([seen[:, :2], seen[:, 2:] - 1]) / self.stride + 0.5).floor()
 
     def _fc7_on_cpu(self, image: InputImage, feature_map: FeatureMap, boxes: Tensor) -> Tensor:
         """Boxes that round to the same cells are computed once, and pool5 is never held whole."""

@@ -28,8 +28,14 @@ def nms(boxes: ArrayLike, scores: ArrayLike, iou: float) -> np.ndarray:
     return suppress(torch.from_numpy(corners), torch.from_numpy(ranking), iou).numpy()
 
 
-def suppress(boxes: Tensor, scores: Tensor, iou: float, groups: Tensor | None = None, limit: int = 0) -> Tensor:
+def suppress(
+    boxes: Tensor, scores: Tensor, iou: float | Tensor, groups: Tensor | None = None, limit: int = 0
+) -> Tensor:
     """:func:`nms` on tensors. A box removes only boxes of its own group. A ``limit`` over 0 caps the survivors."""
+    if torch.jit.is_tracing():
+        from classic_rcnn.ops.onnx_operators import suppress_in_graph
+
+        return suppress_in_graph(boxes, scores, iou, groups, limit)
     order = scores.argsort(descending=True, stable=True)
     boxes, groups = boxes[order], torch.zeros_like(order) if groups is None else groups[order]
     if boxes.is_cuda:
@@ -44,12 +50,14 @@ def vote(kept: Tensor, boxes: Tensor, weights: Tensor, groups: Tensor, min_iou: 
     """Move each of ``boxes[kept]`` to the weighted mean of the boxes of its group that overlap it by ``min_iou``."""
     if not boxes.is_cuda:
         return torch.from_numpy(_vote(kept.numpy(), boxes.numpy(), weights.numpy(), groups.numpy(), float(min_iou)))
+    batches = kept.split(_PAIRS_AT_ONCE // (len(boxes) + 1) + 1)
+    return torch.cat([vote_at_once(some, boxes, weights, groups, min_iou) for some in batches])
 
-    def moved(some: Tensor) -> Tensor:
-        votes = weights * ((geometry.iou(boxes[some], boxes) >= min_iou) & (groups[some, None] == groups))
-        return (votes @ boxes.double() / votes.sum(dim=1, keepdim=True)).float()
 
-    return torch.cat([moved(some) for some in kept.split(_PAIRS_AT_ONCE // (len(boxes) + 1) + 1)])
+def vote_at_once(kept: Tensor, boxes: Tensor, weights: Tensor, groups: Tensor, min_iou: float) -> Tensor:
+    """:func:`vote` on a matrix of all the pairs. ``weights`` may have a row for each of ``kept``."""
+    votes = weights * ((geometry.iou(boxes[kept], boxes) >= min_iou) & (groups[kept][:, None] == groups))
+    return (votes @ boxes.double() / votes.sum(dim=1, keepdim=True)).float()
 
 
 @compiled()

@@ -21,7 +21,7 @@ def roi_pool(feature_map: Tensor, boxes: Tensor, grid: int, mode: Mode, out: Ten
     A row is ``(C, grid, grid)`` flattened, as fc6 was published; for ``mean`` it is ``(grid, grid, C)``.
     The rows are written into ``out`` if that is given.
     """
-    if mode == "align" or feature_map.is_cuda or feature_map.requires_grad:
+    if mode == "align" or feature_map.is_cuda or feature_map.requires_grad or torch.jit.is_tracing():
         rows = _on_tensors(feature_map, boxes, grid, mode)
         return rows if out is None else out.copy_(rows)
     if out is None:

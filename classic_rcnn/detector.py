@@ -1,4 +1,7 @@
-"""The trained detector: detect, save, load."""
+"""The trained detector: detect, save, export, load.
+
+Whatever needs torch is imported where it is used, so that an ONNX file runs without it.
+"""
 
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,10 +9,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from classic_rcnn.boxes import checked_boxes
@@ -20,18 +22,18 @@ from classic_rcnn.detections import Detections, MinScore, thresholds
 from classic_rcnn.errors import RcnnError
 from classic_rcnn.evaluation.leakage import recorded_training_images
 from classic_rcnn.model import storage
-from classic_rcnn.model.build import build, build_trained
 from classic_rcnn.model.images import InputImage
-from classic_rcnn.model.own_parts import OwnParts, ProposerFunction
-from classic_rcnn.model.rcnn import RCNN
-from classic_rcnn.model.tiling import detect_in
-from classic_rcnn.model.warped_features import job_on_images
-from classic_rcnn.ops.batching import upload
-from classic_rcnn.ops.precision import choose_device, resolve_precision, runs_well
-from classic_rcnn.ops.seeding import seeded
+from classic_rcnn.model.onnx import file as onnx_file
+from classic_rcnn.outputs import check_output
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import OWN, Precision
 from classic_rcnn.threads import default_jobs, stream
+
+if TYPE_CHECKING:
+    import torch
+
+    from classic_rcnn.model.own_parts import ProposerFunction
+    from classic_rcnn.model.rcnn import RCNN
 
 BUNDLED = Path(__file__).parent / "bundled" / "voc07"
 
@@ -42,7 +44,7 @@ class Detector:
 
     classes: list[str]
     recipe: Recipe
-    model: RCNN
+    model: "RCNN"
     weights: dict[str, Any]  #: in floats, as they are saved; ``model`` holds them in the form that is fastest here
     #: The threshold that training chose, on images that the SVMs had not seen; or one for each class, by name.
     min_score: float | dict[str, float] = 0.5
@@ -68,8 +70,7 @@ class Detector:
         """
         given = None if proposals is None else checked_boxes(proposals, "proposals")
         whole, least = InputImage.of(self.read(image), given), thresholds(self.classes, min_score, self.min_score)
-        workers = torch.get_num_threads() if len(views_of(*whole.size, self.recipe)) > 1 else None
-        [found] = self._named(detect_in(self.model, [whole], self.recipe, least, workers))
+        [found] = self._named(self._detect_in([whole], least, workers=None))
         return found
 
     def detect_many(
@@ -86,17 +87,34 @@ class Detector:
         """
         least, workers = thresholds(self.classes, min_score, self.min_score), default_jobs(jobs)
         images = stream(lambda source: InputImage.of(self.read(source)), each_image(sources, every), workers)
-        return self._named(detect_in(self.model, images, self.recipe, least, workers))
+        return self._named(self._detect_in(images, least, workers))
 
     def job_of(self, images: int) -> AbstractContextManager[None]:
         """Around detection in so many images. On a card, a long job is then compiled from its start."""
+        from classic_rcnn.model.warped_features import job_on_images
+
         return job_on_images(images, self.recipe)
+
+    def _detect_in(
+        self, images: Iterable[InputImage], min_scores: np.ndarray, workers: int | None
+    ) -> Iterator[tuple[InputImage, Detections]]:
+        """With no ``workers`` there is one image, which has all of torch's threads. Its tiles share them out."""
+        import torch
+
+        from classic_rcnn.model.tiling import detect_in
+
+        if workers is None:
+            [whole] = images = list(images)
+            workers = torch.get_num_threads() if len(views_of(*whole.size, self.recipe)) > 1 else None
+        return detect_in(self.model, images, self.recipe, min_scores, workers)
 
     def _named(self, results: Iterable[tuple[InputImage, Detections]]) -> Iterator[Detections]:
         return (replace(found, classes=self.classes, image=image.pixels) for image, found in results)
 
     def features(self, image: ImageSource, boxes: ArrayLike) -> np.ndarray:
         """Float32 ``(N, F)``: the row that the classifier reads for each box."""
+        from classic_rcnn.ops.batching import upload
+
         whole, boxes, model = InputImage.of(self.read(image)), checked_boxes(boxes), self.model
         views = views_of(*whole.size, self.recipe)
         owners, rows = view_for_each(boxes, views), np.empty((len(boxes), model.features.width), np.float32)
@@ -113,29 +131,72 @@ class Detector:
             raise RcnnError(f"min_score must be from 0 to 1; got {min_score!r}")
         recipe = self.recipe.override({} if nms_iou is None else {"nms.iou": nms_iou})
         min_score = least[0] if len(set(least)) == 1 else dict(zip(self.classes, least, strict=True))
-        return replace(self, recipe=recipe, model=self.model.replaced(nms=recipe.nms), min_score=min_score)
+        return replace(self._with_nms(recipe), min_score=min_score)
+
+    def _with_nms(self, recipe: Recipe) -> "Detector":
+        return replace(self, recipe=recipe, model=self.model.replaced(nms=recipe.nms))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the model into a folder, as JSON and float safetensors. Code is never stored."""
+        """Write the model into a folder, as JSON and float safetensors. Code is never stored.
+
+        A name that ends in ``.onnx`` gives that file, as in :meth:`export`.
+        """
+        if onnx_file.is_onnx(Path(folder)):
+            return self.export(folder)
+        self._require_arrays()
+        storage.write_model(Path(folder), self._document() | {"extractor": self.model.network.notes}, self.weights)
+
+    def export(self, out: str | PathLike[str], *, int8: bool = False) -> None:
+        """Write all that the model needs, its backbone too: as one file if ``out`` ends in .onnx, else as a folder.
+
+        ``int8`` makes a transformer backbone in an ONNX file smaller and faster, and a little less exact.
+        """
+        path = Path(out)
+        check_export(path, int8)
+        self._require_arrays()
+        if not onnx_file.is_onnx(path):
+            return self.with_backbone().save(path)
+        onnx_file.check_exportable(self.recipe, path)
+        onnx_file.require_extra(path, "onnx", "onnxruntime")
+
+        from classic_rcnn.model.build import build_trained
+        from classic_rcnn.model.onnx.export import export_onnx
+        from classic_rcnn.model.own_parts import NO_OWN_PARTS
+        from classic_rcnn.ops.precision import choose_device
+
+        plain = replace(self, recipe=self.recipe.override({"features.precision": "fp32"}))
+        notes, cpu = self.model.network.notes, choose_device("cpu")
+        model = build_trained(plain.recipe, len(self.classes), self.weights, notes, cpu, NO_OWN_PARTS)
+        export_onnx(path, model, plain._document(), int8)
+
+    def _document(self) -> dict[str, Any]:
+        """What a folder and an ONNX file both say of their model."""
+        return {
+            "classes": self.classes,
+            "min_score": self.min_score,
+            "recipe": self.recipe.flat(),
+            "trained_on": list(self.trained_on),
+            "depth": self.depth,
+        }
+
+    def _require_arrays(self) -> None:
         if not self.can_be_saved:
             raise RcnnError(
                 "this detector cannot be saved: its classifier is not linear, so it could be stored only by pickling, "
                 "which a model never is. Use an estimator with coef_ and intercept_, such as LogisticRegression"
             )
-        document = {
-            "classes": self.classes,
-            "min_score": self.min_score,
-            "recipe": self.recipe.flat(),
-            "extractor": self.model.network.notes,
-            "trained_on": list(self.trained_on),
-            "depth": self.depth,
-        }
-        storage.write_model(Path(folder), document, self.weights)
 
     def with_backbone(self) -> "Detector":
         """The same detector, holding a published backbone's weights too, so that once saved it needs no download."""
+        from classic_rcnn.model.build import build
+        from classic_rcnn.ops.seeding import seeded
+
+        if self.recipe.features.backbone == OWN:  # its weights are always held
+            return self
+        # Only the network is wanted, so any search can stand in for a proposer whose code is not at hand.
+        recipe = self.recipe.override({"proposals.engine": "native"} if self.recipe.proposals.engine == OWN else {})
         with seeded(0):
-            network = build(self.recipe, len(self.classes), OwnParts()).network
+            network = build(recipe, len(self.classes)).network
         network.load(self.weights, self.model.network.notes)
         return replace(self, weights=self.weights | network.all_arrays())
 
@@ -150,16 +211,25 @@ class Detector:
         *,
         device: str = "auto",
         precision: Precision | None = None,
-        proposer: ProposerFunction | None = None,
-        backbone: torch.nn.Module | None = None,
+        proposer: "ProposerFunction | None" = None,
+        backbone: "torch.nn.Module | None" = None,
     ) -> "Detector":
-        """Open a saved model or a run folder; with no path, the bundled model of VOC's 20 classes.
+        """Open a saved model, a run folder or an ONNX file; with no path, the bundled model of VOC's 20 classes.
 
         It computes in the precision that it was trained in where this machine has instructions for that, and
         otherwise as ``auto`` would here. ``precision`` overrides both. A model that was trained with a ``proposer``
         or a ``backbone`` of your own needs it again; the backbone's weights come from the model.
         """
+        if path is not None and onnx_file.is_onnx(Path(path)):
+            from classic_rcnn.onnx_detector import OnnxDetector
+
+            return OnnxDetector.open(Path(path), device, precision=precision, proposer=proposer, backbone=backbone)
         folder, document = storage.read_document(BUNDLED if path is None else Path(path))
+
+        from classic_rcnn.model.build import build_trained
+        from classic_rcnn.model.own_parts import OwnParts
+        from classic_rcnn.ops.precision import choose_device, resolve_precision, runs_well
+
         weights, own = storage.read_arrays(folder, document), OwnParts(proposer, backbone)
         recipe, where = Recipe().override(document["recipe"]), choose_device(device)
         if backbone is not None and recipe.features.backbone != OWN:
@@ -176,4 +246,14 @@ class Detector:
                 raise ValueError(
                     f"it names {len(classes)} classes, and has weights for {len(model.classifier.calibration)}"
                 )
-        return cls(classes, recipe, model, weights, document["min_score"], trained_on, document["depth"])
+        return Detector(classes, recipe, model, weights, document["min_score"], trained_on, document["depth"])
+
+
+def check_export(out: Path, int8: bool) -> None:
+    """Refuse, before any work, an export that would write over a file of the user's."""
+    if onnx_file.is_onnx(out):
+        onnx_file.check_destination(out)
+    elif int8:
+        raise RcnnError(f"{out}: int8 is for an ONNX file; give an --out that ends in .onnx")
+    else:
+        check_output(out, None, "already holds files; choose another --out", is_folder=True)

@@ -12,7 +12,7 @@ LAYERS = [
     {"experiments"},
     {"runs"},
     {"report", "training"},
-    {"detector"},
+    {"detector", "onnx_detector"},
     {"model"},
     {"ops", "proposals", "evaluation"},
     {"detections"},

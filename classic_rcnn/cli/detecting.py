@@ -18,12 +18,17 @@ NmsIou = Annotated[
     float | None,
     Option(metavar="I", min=0, max=1, help="The overlap over which NMS drops a box."),
 ]
+_MODELS = "A run folder, a saved model or an ONNX file"
+AnyModel = Annotated[Path | None, Option("--model", metavar="RUN", help=f"{_MODELS}.")]
+AnyModelOrBundled = Annotated[
+    Path | None, Option("--model", metavar="RUN", help=f"{_MODELS}; by default the bundled one.")
+]
 _SCORES = "S|CLASS=S,..."
 
 
 def detect(
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Images, videos, or folders of them.")],
-    model: options.ModelOrBundled = None,
+    model: AnyModelOrBundled = None,
     out: Annotated[Path, Option(metavar="DIR", help="For drawn images, counts and results.")] = Path("detections"),
     export: Annotated[
         str | None, Option(metavar="FORMAT", help="Also write coco, voc or yolo labels, to correct and train on.")
@@ -69,7 +74,7 @@ def detect(
 
 def evaluate(
     data: options.Data,
-    model: options.Model = None,
+    model: AnyModel = None,
     detections: Annotated[Path | None, Option(metavar="FILE", help="Any tool's COCO results.")] = None,
     split: options.Split = None,
     min_score: Annotated[
@@ -111,23 +116,24 @@ def evaluate(
 
 
 def export(
-    out: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder for the model.")],
-    model: options.ModelOrBundled = None,
+    out: Annotated[Path, Option(metavar="FILE.onnx|FOLDER", help="An ONNX file, or a new or empty folder.")],
+    model: AnyModelOrBundled = None,
     min_score: Annotated[str | None, Option(metavar=_SCORES, help="A threshold to save in place of its own.")] = None,
     nms_iou: NmsIou = None,
+    int8: Annotated[bool, Option("--int8", help="A smaller, faster ONNX file of a transformer backbone.")] = False,
 ) -> None:
-    """Copy a model into a folder that holds all that it needs, for a machine with no network."""
-    from classic_rcnn.outputs import check_output
+    """Write a model with all that it needs: as an ONNX file that runs without torch, or as a folder."""
+    from classic_rcnn.detector import BUNDLED, Detector, check_export
+    from classic_rcnn.model.onnx.file import check_exportable, is_onnx
+    from classic_rcnn.model.storage import read_document
+    from classic_rcnn.recipe.recipe import Recipe
 
-    if out.suffix.lower() == ".onnx":
-        raise RcnnError(f"--out {out}: this version exports folders, and not ONNX files; name a folder")
-    asked = _parse_scores(min_score, low=0, high=1)
-    check_output(out, None, "already holds files; choose another --out", is_folder=True)
-
-    from classic_rcnn.detector import Detector
-
-    Detector.load(model, device="cpu").with_settings(min_score=asked, nms_iou=nms_iou).with_backbone().save(out)
-    print(f"The model is in {out}. Give that folder as --model.")
+    asked, source = _parse_scores(min_score, low=0, high=1), model or BUNDLED
+    check_export(out, int8)
+    if is_onnx(out) and not is_onnx(source):  # before loading, which is slow, and fails without a maker's own code
+        check_exportable(Recipe().override(read_document(source)[1]["recipe"]), out)
+    Detector.load(source, device="cpu").with_settings(min_score=asked, nms_iou=nms_iou).export(out, int8=int8)
+    print(f"The model is in {out}. Give that {'file' if is_onnx(out) else 'folder'} as --model.")
 
 
 def _parse_scores(text: str | None, low: float = -math.inf, high: float = math.inf) -> float | dict[str, float] | None:

@@ -29,14 +29,19 @@ def explain(
     title = Path(image).name if isinstance(image, str | PathLike) else "An image"
 
     from classic_rcnn.detector import Detector
-    from classic_rcnn.report.explain.page import write_explanation
-    from classic_rcnn.report.explain.trace import follow
+    from classic_rcnn.onnx_detector import OnnxDetector
 
     if isinstance(model, Detector):
         detector, name = model, "the model"
     else:
         detector = Detector.load(model, device=device)
         name = "the bundled VOC model" if model is None else f"the model “{Path(model).resolve().name}”"
+    if isinstance(detector, OnnxDetector):
+        detector.refuse("be explained step by step")
+
+    from classic_rcnn.report.explain.page import write_explanation
+    from classic_rcnn.report.explain.trace import follow
+
     trace = follow(detector, detector.read(image), min_score)
     write_explanation(Path(out), trace, title=title, model=name)
     return trace

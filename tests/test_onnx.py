@@ -119,6 +119,12 @@ def test_the_thresholds_default_to_the_models_and_can_be_given(exports, image):
     assert share_matched(detector.with_settings(nms_iou=0.8).detect(image, min_score=0), crowded) >= 0.8
 
 
+def test_an_image_with_no_proposals_gives_no_boxes(exports, image, tmp_path):
+    detector = exports("faster-rcnn")[0]
+    replace(detector, recipe=detector.recipe.override({"proposals.min_size": 5000})).export(tmp_path / "m.onnx")
+    assert rcnn.Detector.load(tmp_path / "m.onnx").detect(image, min_score=0).boxes.shape == (0, 4)
+
+
 def test_a_loaded_file_is_a_detector_whose_settings_can_be_saved(exports, image, tmp_path):
     detector, path = exports("faster-rcnn")
     loaded = rcnn.Detector.load(path)

@@ -127,7 +127,8 @@ class BoxRegressor(Refiner):
             inputs, places = inputs[rows], torch.arange(len(rows), device=rows.device)
         else:
             places = rows
-        return decode(boxes[rows], self.regressors(inputs).unflatten(1, (-1, 4))[places, labels])
+        offsets = self.regressors(inputs).unflatten(1, (self.regressors.bias.shape[0] // 4, 4))
+        return decode(boxes[rows], offsets[places, labels])
 
 
 class EdgeSnapper(Refiner):

@@ -70,7 +70,7 @@ def _traced(graph: Graph) -> onnx.ModelProto:
         torch.onnx.export(
             graph.eval(),
             tuple(map(torch.from_numpy, inputs.values())),
-            content,
+            content,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(OUTPUTS),
             dynamic_axes=free,

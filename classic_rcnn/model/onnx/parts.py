@@ -50,7 +50,7 @@ class Looking(nn.Module):
         self.convnet = backbone.convnet
         for layer in self.convnet.modules():
             if hasattr(layer, "dynamic_img_pad"):  # timm pads by Python's numbers, and whole cells need no padding
-                layer.dynamic_img_pad = False
+                layer.dynamic_img_pad = False  # type: ignore[assignment]
         self.localiser = features.localiser.network if isinstance(features, LocalisedFeatures) else None
         self.rules: list[Rule] = [InWholeCells(backbone.size, CELL, LEAST_INPUT)]
         if not isinstance(backbone, FrozenBackbone):

@@ -11,6 +11,7 @@ import torch
 
 from classic_rcnn import Dataset, Recipe, load_dataset
 from classic_rcnn.cli.main import run_plainly
+from classic_rcnn.data.dataset import Sample
 from classic_rcnn.files import write_file
 from classic_rcnn.model.localiser import Localiser
 from classic_rcnn.model.localiser_weights import in_16_bits
@@ -30,9 +31,19 @@ BATCH, RATE = 12, 0.003
 CHECKPOINT_EVERY = 60  # seconds
 
 
+def size_for(sample: Sample, sizes: Sequence[int]) -> int:
+    return sizes[int(sample.digest, 16) % len(sizes)]
+
+
+def without(data: Dataset, other: Path | None) -> Dataset:
+    """The images that are not in the val split of another data set, by their names."""
+    spared = {Path(sample.name).stem for sample in load_dataset(other, split="val")} if other else set()
+    return data.subset(number for number, sample in enumerate(data) if Path(sample.name).stem not in spared)
+
+
 def at_each_size(data: Dataset, recipe: Recipe, sizes: Sequence[int], machine: Machine) -> list[Stages]:
     """A share of the images for each size, with their maps in the cache."""
-    own_sizes, shares = np.array([sizes[int(sample.digest, 16) % len(sizes)] for sample in data]), []
+    own_sizes, shares = np.array([size_for(sample, sizes) for sample in data]), []
     for size in np.unique(own_sizes).tolist():
         sized = recipe.override({"pooling.size": size, "pooling.zoom": 0})
         shares.append(stages := Stages(data.subset(np.flatnonzero(own_sizes == size)), sized, machine))
@@ -84,9 +95,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("localiser.safetensors"))
     args = parser.parse_args()
 
-    data = load_dataset(args.data, split=args.split)
-    spared = {Path(one.name).stem for one in load_dataset(args.leave_out, split="val")} if args.leave_out else set()
-    data = data.subset(number for number, sample in enumerate(data) if Path(sample.name).stem not in spared)
+    data = without(load_dataset(args.data, split=args.split), args.leave_out)
     pretrain(data, Recipe.preset("modern", {"features.backbone": args.backbone}), args.out, args.iterations)
 
 

@@ -19,11 +19,11 @@ from classic_rcnn import Detector
 from classic_rcnn.files import atomic_path
 from classic_rcnn.report.explain.decision_steps import best_proposals
 from classic_rcnn.report.explain.pictures import YELLOW, Picture
-from classic_rcnn.report.explain.region_steps import proposals, search
+from classic_rcnn.report.explain.region_steps import localiser, proposals
 from classic_rcnn.report.explain.trace import Trace, follow
 
 PICTURE = Path(__file__).parents[1] / "docs" / "pictures" / "steps.jpg"
-TITLES = ["Segments", "Proposals", "Scored boxes", "Detections"]
+TITLES = ["Objectness", "Proposals", "Scored boxes", "Detections"]
 INK = "#181e2a"
 SCORED = 12  # boxes shown; the best of each class has its score
 
@@ -34,7 +34,7 @@ def panels(trace: Trace) -> list[Picture]:
     leaders = best.select(np.unique(best.labels, return_index=True)[1])
     scores = [f"{score:.2f}" for score in leaders.scores]
     return [
-        search(trace)["moments"][0]["regions"],
+        localiser(trace.in_view.arrays)["objectness"],
         proposals(trace, trace.followed)["first"],
         photograph.dimmed().boxed(best.boxes, YELLOW, "plain").boxed(leaders.boxes, YELLOW, "bold", scores),
         photograph.boxed(found.boxes, YELLOW, "bold", names),

@@ -195,4 +195,5 @@ def _nms_iou(images: list[_Objects], recipe: Recipe) -> float:
         overlaps = iou(image.boxes[:1000], image.boxes) * (image.labels[:1000, None] == image.labels)
         np.fill_diagonal(overlaps, 0)
         nearest.append(overlaps.max(axis=1))
-    return round(20 * float(np.clip(np.percentile(np.concatenate(nearest), 95), 0.3, 0.6))) / 20
+    least = 0.4 if recipe.has_localiser else 0.3  # its boxes for one object lie closer together than a search's
+    return round(20 * float(np.clip(np.percentile(np.concatenate(nearest), 95), least, 0.6))) / 20

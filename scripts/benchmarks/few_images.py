@@ -1,4 +1,4 @@
-"""The mAP of ``modern`` when it trains on a few images, over several random draws of them."""
+"""The accuracy of ``modern`` when it trains on a few images, over several random draws of them."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from classic_rcnn.evaluation.metrics import compute_metrics
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.source import Source
 from classic_rcnn.runs.stages import Stages
+
+LINE = "COCO AP {:.1%}, VOC07 mAP {:.1%}, counts off by {:.1%}; the stages took {:.0f} s"
 
 
 def main() -> None:
@@ -29,11 +31,11 @@ def main() -> None:
         stages = Stages(few, Recipe.preset("modern"), Machine(args.device, args.jobs))
         detector = stages.detector()
         metrics = compute_metrics(splits.test, stages.detect(detector, splits.test), detector.min_score)
-        scores.append(100 * metrics["voc07"]["mAP"])
-        counts = metrics["at_threshold"]
-        found, objects = counts["TP"] + counts["FP"], counts["TP"] + counts["FN"]
-        print(f"Draw {draw}: VOC07 mAP {scores[-1]:.1f}; counted {found} of {objects}", flush=True)
-    print(f"Mean of {args.draws} draws of {args.images} images: {np.mean(scores):.1f}")
+        true, found = np.array([[count["true"], count["found"]] for count in metrics["counts"].values()]).T
+        figures = metrics["coco"]["AP"], metrics["voc07"]["mAP"], np.abs(found - true).sum() / true.sum()
+        scores.append((*figures, sum(stages.seconds.values())))
+        print(f"Draw {draw}: {LINE.format(*scores[-1])}", flush=True)
+    print(f"Mean of {args.draws} draws of {args.images} images: {LINE.format(*np.mean(scores, axis=0))}")
 
 
 if __name__ == "__main__":

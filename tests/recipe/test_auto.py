@@ -15,7 +15,7 @@ def grid_of(side, step, count, size):
 
 def test_large_objects_need_no_tiles_however_large_the_photograph():
     chosen = derive(grid_of(600, 900, 2, (4000, 3000)), MODERN)
-    assert (chosen["pooling.zoom"], chosen["proposals.min_size"], chosen["nms.iou"]) == (0, 20, 0.3)
+    assert (chosen["pooling.zoom"], chosen["proposals.min_size"], chosen["nms.iou"]) == (0, 20, 0.4)
 
 
 def test_small_objects_are_tiled_at_a_zoom_that_a_slightly_different_set_shares():

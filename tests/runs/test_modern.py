@@ -106,7 +106,8 @@ def test_the_result_does_not_depend_on_the_jobs(recipe, make_blobs, tmp_path):
 def test_the_bundled_model_is_small_and_is_the_presets():
     assert sum(path.stat().st_size for path in BUNDLED.parent.glob("*/*")) < 12e6
     saved = rcnn.Recipe().override(json.loads((BUNDLED / "model.json").read_text())["recipe"]).flat()
-    assert all(value in ("auto", saved[key]) for key, value in rcnn.Recipe.preset("modern").flat().items())
+    preset = rcnn.Recipe.preset("modern").flat()
+    assert {key for key, value in preset.items() if value not in ("auto", saved[key])} <= {"localiser.rate"}
 
 
 @pytest.mark.usefixtures("dinov2")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from classic_rcnn.runs.api import train as train
     from classic_rcnn.runs.evaluating import evaluate as evaluate
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # torch's threads wait for each other by spinning for milliseconds. When another program has one of the cores, that
 # makes training tens of times slower. A short spin costs nothing on an idle machine. OpenMP reads this as it loads.

@@ -55,7 +55,8 @@ def is_onnx(path: Path) -> bool:
 def require_extra(path: Path, *packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
         raise RcnnError(
-            f"{path}: an ONNX file needs {' and '.join(missing)}, from the onnx extra: pip install 'classic_rcnn[onnx]'"
+            f"{path}: an ONNX file needs {' and '.join(missing)}, from the extra onnx. "
+            'In a clone of classic_rcnn, run pip install ".[onnx]"'
         )
 
 

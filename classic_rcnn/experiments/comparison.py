@@ -97,14 +97,14 @@ def _contender(
         Run(folder, splits, recipe, machine, source=source, overwrite=overwrite) as run,
     ):
         metrics, detector, test = run.evaluate(), run.train(), splits.test
-        proposals = run.stages.proposals_in(detector, test)
+        proposals = run.stages.proposals_in(run.before_last_fit(), test)
         found, stages = read_results(folder / "detections.json", test), run.record.stages
         return Contender(
             recipe=detector.recipe,
             metrics=metrics,
             # As in the papers' tables, the search is left out: presets share it, so only the first would pay.
             train_seconds=sum(
-                stages[stage].seconds for stage in stages if stage in run.stages.keys.keys() - {"proposals"}
+                stages[stage].seconds for stage in stages if stage in {*run.stages.keys, "model"} - {"proposals"}
             ),
             step_seconds=_time_detection(detector, test, machine),
             peak_memory=max(done.memory for done in stages.values()),

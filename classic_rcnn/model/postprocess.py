@@ -16,7 +16,7 @@ from classic_rcnn.recipe.settings import Nms, resolved
 
 VOTE_TEMPERATURE = 0.2  #: a box with a margin this much higher has e times the vote
 SECOND_GUESS = 3.0  #: a second guess has a margin at least this far under 0
-_PAIRS_AT_ONCE = 2**22
+_BOXES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,24 @@ def non_maximum_suppression(found: Prediction, classes: int, settings: Nms) -> t
 
 
 def one_class_an_object(found: Prediction, sharing: Tensor, least_iou: float) -> Tensor:
-    """The margins, lowered for each box that a better box of another class overlaps by more than ``least_iou``.
+    """The margins, lowered for each box that a higher-scoring box of another class overlaps by more than ``least_iou``.
 
     Such a box is a second guess at the same object. It falls far below any useful threshold, but it is kept, since AP
     gives credit for a right second guess. ``sharing`` spares the pairs of classes that may share a box.
     """
 
-    def is_beaten(rows: Tensor) -> Tensor:
-        some = found[rows]
-        rivals = (some.margins[:, None] < found.margins) & (some.images[:, None] == found.images)
-        return (rivals & ~sharing[some.labels][:, found.labels] & (iou(some.boxes, found.boxes) > least_iou)).any(dim=1)
+    def is_beaten(some: Prediction, others: Prediction) -> Tensor:
+        rivals = (some.scores[:, None] < others.scores) & (some.images[:, None] == others.images)
+        rivals = rivals & ~sharing[some.labels][:, others.labels]
+        return (rivals & (iou(some.boxes, others.boxes) > least_iou)).any(dim=1)
 
-    rows = torch.arange(found.labels.shape[0], device=found.labels.device)
-    batches = [rows] if torch.jit.is_tracing() else rows.split(_PAIRS_AT_ONCE // (len(found) + 1) + 1)
-    beaten = torch.cat([is_beaten(some) for some in batches])
+    if torch.jit.is_tracing() or len(found) <= _BOXES_AT_ONCE:
+        beaten = is_beaten(found, found)
+    else:  # a tiled image has too many for all the pairs, so they go in bands from the top down
+        beaten, tops, bottoms = torch.zeros_like(found.labels, dtype=torch.bool), found.boxes[:, 1], found.boxes[:, 3]
+        for rows in tops.argsort().split(_BOXES_AT_ONCE // 4):
+            reach = (bottoms - tops)[rows].max() * (1 / max(least_iou, 1e-6) - 1)  # a rival's top is no farther off
+            beaten[rows] = is_beaten(
+                found[rows], found[(tops >= tops[rows[0]] - reach) & (tops <= tops[rows[-1]] + reach)]
+            )
     return torch.where(beaten, found.margins.clamp(max=0) - SECOND_GUESS, found.margins)

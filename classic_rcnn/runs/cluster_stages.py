@@ -94,11 +94,11 @@ def _posted(stages: Stages, other: Dataset) -> Iterator[str]:
     """The key of a job, which is in the cache during the block."""
     machine, recipe = stages.machine, stages.recipe.flat()
     assert machine.cluster is not None
-    if weights := stages.recipe.features.weights:
-        recipe["features.weights"] = str(Path(weights).absolute())
+    files = {key: Path(recipe[key]).absolute() for key in ("features.weights", "localiser.weights") if recipe[key]}
+    recipe |= {key: str(path) for key, path in files.items()}
     settings = JobSettings(recipe, stages.keys, machine.device.type, torch.get_num_threads(), machine.cache.limit)
     arrays = Job(settings, stages.data, other).arrays()
-    for path in filter(None, (other[0].path, Path(weights) if weights else None)):
+    for path in filter(None, (other[0].path, *files.values())):
         machine.cluster.require_visible(path.absolute(), f"{path}; the images and weights must be in a shared folder")
     machine.cache.write(key := f"jobs/{uuid.uuid4().hex}", arrays)
     try:

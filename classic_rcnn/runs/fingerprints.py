@@ -60,7 +60,7 @@ def stage_keys(training: Training, own_backbone: str) -> tuple[dict[str, str], s
     if recipe.reads("localiser"):
         start = digest_of(localiser_file(recipe)), training.earlier and described(training.earlier.data)
         lessons = (contents, [view.truth for view in views], len(training.data.classes), recipe.pooling.size)
-        settings = (recipe.localiser, recipe.seed, features.precision, device)
+        settings = (msgspec.structs.replace(recipe.localiser, weights=""), recipe.seed, features.precision, device)
         keys["localiser"] = fingerprint("localiser", backbone, lessons, settings, start)
         rows = fingerprint("rows", rows, keys["localiser"], recipe.proposals)
 

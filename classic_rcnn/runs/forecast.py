@@ -21,7 +21,7 @@ from classic_rcnn.runs.feature_store import feature_bytes
 from classic_rcnn.runs.search_store import search_key
 from classic_rcnn.runs.stages import Stages
 from classic_rcnn.threads import torch_threads
-from classic_rcnn.training import folds
+from classic_rcnn.training import folds, localising
 from classic_rcnn.training.state import Training
 
 _TRAINING_PASSES = 4  # a step of SGD, in forward passes
@@ -67,7 +67,7 @@ class Forecast:
             self.seconds += resolved(recipe.finetune.iterations) * costs.step / cores
             self.bytes += 3 * costs.network_bytes
         if is_due(keys.get("localiser")):
-            lessons = resolved(recipe.localiser.iterations) * recipe.localiser.batch
+            lessons = resolved(recipe.localiser.iterations) * recipe.localiser.batch * localising.rounds(training)
             self.seconds += lessons * costs.view * _LESSON / cores
         # Variants that read other layers, or fit other heads, share the features.
         is_trained = stages is not None and stages.cache.has(keys.get("features") or keys["finetuning"])

@@ -35,7 +35,8 @@ def say_the_plan(stages: Stages) -> None:
     data, recipe, machine = stages.data, stages.recipe, stages.machine
     labels = np.concatenate([view.truth.labels for view in stages.views])
     if missing := [name for label, name in enumerate(data.classes) if label not in labels]:
-        say(f"Classes with no training boxes, which will never be detected: {listed(missing)}.")
+        unless = " unless held-out images have them" * recipe.learn_held_out
+        say(f"Classes with no training boxes, which will never be detected{unless}: {listed(missing)}.")
     if stages.derived:
         say("Chosen for this data: " + ", ".join(f"{k}={v}" for k, v in stages.derived.items()) + ".")
     if len(stages.views) > len(data):

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from classic_rcnn.data.collection import join
+from classic_rcnn.data.records import listed
 from classic_rcnn.data.splits import HELD_OUT, Splits
 from classic_rcnn.detector import Detector
 from classic_rcnn.errors import RcnnError
@@ -39,7 +40,7 @@ _EVALUATION_FILES = ("metrics.json", "detections.json", "report.html")
 _CURVES = dict.fromkeys(("finetuning", "localiser"), ("losses.json", "losses")) | {"svms": ("mining.json", "mining")}
 _LAST_FIT = (
     "These figures are from before the last fit: the saved model then learned from the held-out images too. "
-    "To keep them unseen, train with --set learn_held_out=false."
+    "To keep them unseen, train into a new folder with --set learn_held_out=false."
 )
 
 
@@ -177,15 +178,20 @@ class Run:
             remove_partial_files(folder, older_than=self._started)
         return detector
 
+    def before_last_fit(self) -> Detector:
+        """Train, and return the detector that has not seen the test images."""
+        detector = self.train()
+        return detector if self.last is self.stages else self.stages.detector()
+
     def evaluate(self) -> dict[str, Any]:
         """Train, then detect in the test images; write the detections, the metrics and the report."""
         if (metrics := self._saved_metrics()) and self._has_model():
             say("Nothing has changed: every stage is cached.")
             return metrics
         self.splits.require_test()
-        detector, test, notes = self.train(), self.splits.test, self.splits.warnings
+        detector, test, notes = self.before_last_fit(), self.splits.test, self.splits.warnings
         if self.last is not self.stages:
-            detector, notes = self.stages.detector(), [*notes, _LAST_FIT]
+            notes = [*notes, _LAST_FIT, *_classes_of_last_fit(self.splits)]
         started = time.perf_counter()
         with peak_memory() as peak, advising_on_memory("evaluation"):
             found = self.stages.detect(detector, test)
@@ -257,3 +263,11 @@ class Run:
     def _record_stage(self, stage: str, seconds: float, memory: int = 0) -> None:
         self.record.stages[stage] = StageRecord(self.keys[stage], round(float(seconds), 2), memory)
         write_json(self.folder / RECORD, self.record)
+
+
+def _classes_of_last_fit(splits: Splits) -> list[str]:
+    """A note on the classes whose only examples were held out, if there are any."""
+    trained, tested = ({label for sample in data for label in sample.labels} for data in (splits.train, splits.test))
+    names = [splits.train.classes[label] for label in sorted(tested - trained)]
+    note = f"Only the last fit learned these classes. They score 0 here, and are uncalibrated: {listed(names)}."
+    return [note] if names else []

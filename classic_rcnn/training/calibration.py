@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
+import msgspec
 import numpy as np
 from scipy.special import expit, logit
 
 from classic_rcnn.arrays import Arrays
 from classic_rcnn.boxes import iou
-from classic_rcnn.data.dataset import Dataset
+from classic_rcnn.data.dataset import Dataset, Sample
 from classic_rcnn.data.views import by_image
 from classic_rcnn.detections import Detections
 from classic_rcnn.evaluation.outcomes import IGNORED, TRUE
 from classic_rcnn.evaluation.voc import match_image
 from classic_rcnn.model.heads import OneAgainstRest
 from classic_rcnn.model.images import InputImage
-from classic_rcnn.model.postprocess import Prediction
+from classic_rcnn.model.postprocess import SECOND_GUESS, Prediction
+from classic_rcnn.model.rcnn import RCNN
 from classic_rcnn.model.tiling import gather, in_batches
 from classic_rcnn.progress import track
 from classic_rcnn.training.folds import folds_of, share
@@ -29,10 +32,33 @@ _F1_TOLERANCE, _CLASS_F1_TOLERANCE = 0.05, 0.1  # the share of the best F1 that 
 _SHARING = 0.02  # of the rarer class's objects
 
 
-def detect_in_folds(training: Training) -> tuple[Detections, np.ndarray, np.ndarray]:
+def calibrated(training: Training) -> Arrays:
+    """Each class's curve from margin to score, and the model's threshold."""
+    (images, objects), model = detect_in_folds(training), training.model
+    by_class = model.replaced(nms=msgspec.structs.replace(model.nms, between_classes=1.0))
+    result = fit_scores(*_judged(by_class, images), objects)
+    if model.nms.between_classes < 1:  # second guesses are told by their scores, and change the counts in turn
+        model.load_heads(result)
+        result = fit_scores(*_judged(model, images), objects)
+    return result
+
+
+def _judged(model: RCNN, images: list[tuple[Sample, Prediction]]) -> tuple[Detections, np.ndarray]:
+    """The survivors of NMS, with margins for scores, and whether each is true."""
+    judged, outcomes = [], []
+    for sample, candidates in images:
+        scores = model.classifier.scores(candidates.margins, candidates.labels)
+        found = model.suppress(replace(candidates, scores=scores))[0].with_margins()
+        outcome = match_image(sample, found)
+        judged.append(found.select(outcome != IGNORED))
+        outcomes.append(outcome[outcome != IGNORED] == TRUE)
+    return Detections.concatenate(judged), np.concatenate(outcomes)
+
+
+def detect_in_folds(training: Training) -> tuple[list[tuple[Sample, Prediction]], np.ndarray]:
     """Detect in training images, each with the SVMs, and any localiser, that left it out.
 
-    Returns the detections, with margins for scores; whether each is true; and how many objects each class has there.
+    Returns each of those images with its candidates, and how many objects each class has there.
     An object does not count if its class has no others outside its fold, since it could not have been found.
     """
     views, (fold_of_view, folds), classes = training.views, folds_of(training), len(training.data.classes)
@@ -47,15 +73,12 @@ def detect_in_folds(training: Training) -> tuple[Detections, np.ndarray, np.ndar
         learned = [label for number in np.flatnonzero(fold_of_view != fold) for label in views[number].truth.labels]
         is_known[[views[number].number for number in own]] |= np.isin(np.arange(classes), learned)
 
-    judged, outcomes, objects = [], [], np.zeros(classes, int)
+    images, objects = [], np.zeros(classes, int)
     for pairs in by_image([views[number] for number in numbers], (candidates[number] for number in numbers.tolist())):
-        kept, _ = training.model.suppress(gather([view.view for view, _ in pairs], [found for _, found in pairs]))
-        sample, found = pairs[0][0].sample, kept.with_margins()
-        outcome = match_image(sample, found)
-        judged.append(found.select(outcome != IGNORED))
-        outcomes.append(outcome[outcome != IGNORED] == TRUE)
-        objects += np.bincount(sample.labels[~sample.difficult], minlength=classes) * is_known[pairs[0][0].number]
-    return Detections.concatenate(judged), np.concatenate(outcomes), objects
+        sample, number = pairs[0][0].sample, pairs[0][0].number
+        images.append((sample, gather([view.view for view, _ in pairs], [found for _, found in pairs])))
+        objects += np.bincount(sample.labels[~sample.difficult], minlength=classes) * is_known[number]
+    return images, objects
 
 
 def _candidates(training: Training, fold: int, numbers: list[int]) -> list[Prediction]:
@@ -96,15 +119,19 @@ def fit_scores(found: Detections, true: np.ndarray, objects: np.ndarray) -> Arra
     threshold = choose_threshold(expit(odds), true, int(objects.sum()))
     for label, count in enumerate(objects.tolist()):
         curves[label, 1] += _shift(odds[found.labels == label], true[found.labels == label], count, logit(threshold))
+    curves[:, 1] = np.minimum(curves[:, 1], logit(threshold) + curves[:, 0] * SECOND_GUESS - 0.1)  # none may pass
     return {"calibration": curves, "min_score": np.array(threshold)}
 
 
 def _shift(odds: np.ndarray, true: np.ndarray, objects: int, threshold: float) -> float:
     """The least change to one class's log odds that lets about the right number of its detections pass."""
-    if not true.any():
-        return 0.0
     order = np.argsort(-odds, kind="stable")
-    wanted, leeway = _best_count(true[order], objects, _CLASS_F1_TOLERANCE), int(math.sqrt(objects) / 3)
+    if not true[order[: 2 * objects + 1]].any():  # the class is not recognised, and no threshold will mend that
+        return 0.0
+    wanted, leeway = (
+        _best_count(true[order[: 2 * objects + 1]], objects, _CLASS_F1_TOLERANCE),
+        int(math.sqrt(objects) / 3),
+    )
     ranked = np.append(odds[order], odds.min() - 2)
 
     def between(count: int, share: float) -> float:

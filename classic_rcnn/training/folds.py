@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from classic_rcnn.data.dataset import Dataset
 from classic_rcnn.data.near_copies import separable_groups
 from classic_rcnn.training.state import Training
 
@@ -31,13 +32,37 @@ def folds_of(training: Training) -> tuple[np.ndarray, int]:
     labelled = {groups[view.number] for view in views if len(view.truth.boxes)}
     if len(labelled) < 2:
         places = np.argsort(np.argsort([-len(view.truth.boxes) for view in views], kind="stable"))
-        return places % count, used if localises else FOLDS
+        return places % FOLDS, FOLDS
     # The groups are dealt out in the order of their content, those with objects first. Where one fold may be all that
     # calibration sees, they go class by class, the rarest first, so that it has its share of each.
     rarest = _rarest_classes(training) if localises else [0] * len(samples)
     in_order = sorted(range(len(samples)), key=lambda n: (groups[n] not in labelled, rarest[n], samples[n].digest))
     turns = {group: turn for turn, group in enumerate(dict.fromkeys(groups[n] for n in in_order))}
-    return np.array([turns[groups[view.number]] for view in views]) % count, used
+    fold_of_group = {group: turn % count for group, turn in turns.items()}
+    if localises and used == 1:
+        _give_first_fold_every_class(fold_of_group, groups, training.data)
+    return np.array([fold_of_group[groups[view.number]] for view in views]), used
+
+
+def _give_first_fold_every_class(fold_of_group: dict[int, int], groups: list[int], data: Dataset) -> None:
+    """As far as it can: the other folds keep an example of each class, and two thirds of the groups."""
+    holders: dict[int, set[int]] = {}
+    for group, sample in zip(groups, data, strict=True):
+        for label in np.unique(sample.labels[~sample.crowd]).tolist():
+            holders.setdefault(label, set()).add(group)
+    rarest_first = sorted(holders.values(), key=len)
+
+    def others(own: set[int]) -> list[int]:
+        return [group for group in fold_of_group if group in own and fold_of_group[group] != 0]
+
+    for own in rarest_first:
+        if not others(own) and list(fold_of_group.values()).count(0) > 1:
+            fold_of_group[next(group for group in fold_of_group if group in own)] = 1
+    needed = {kept[-1] for own in rarest_first if (kept := others(own))}
+    for own in rarest_first:
+        has_room = 3 * list(fold_of_group.values()).count(0) < len(fold_of_group)
+        if has_room and len(kept := others(own)) == len(own) and (spare := [g for g in kept if g not in needed]):
+            fold_of_group[spare[0]] = 0
 
 
 def share(training: Training) -> float:

@@ -4,6 +4,7 @@ Calibration needs images that the localiser has not seen. So it first learns wit
 uses, and a copy is kept. The first of those copies then goes on to learn from all the images.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -35,17 +36,22 @@ _KEPT_BYTES = 1.5e9  # of lessons, in memory; others are read again
 
 def tune(training: Training) -> Arrays:
     """The tuned weights, those without each fold, and the losses. It goes on from a checkpoint if there is one."""
-    rounds, views = _Rounds(training), training.views
+    tuning, views = _Rounds(training), training.views
     if training.earlier is None:
         (fold_of_view, folds), start = folds_of(training), starting_weights(training.recipe, say)
         for fold in range(folds):
             others = [view for view, its in zip(views, fold_of_view, strict=True) if its != fold]
-            rounds.run(f"fold{fold}.", start, others, share=1 - _LAST_SHARE, rate=1)
-        start = of_fold(rounds.done, 0)
+            tuning.run(f"fold{fold}.", start, others, share=1 - _LAST_SHARE, rate=1)
+        start = of_fold(tuning.done, 0)
     else:
         start = training.earlier.results["localiser"]
-    rounds.run("", start, views, _LAST_SHARE, _LAST_RATE)
-    return rounds.done | {"losses": np.append(rounds.done.get("fold0.losses", []), rounds.done["losses"])}
+    tuning.run("", start, views, _LAST_SHARE, _LAST_RATE)
+    return tuning.done | {"losses": np.append(tuning.done.get("fold0.losses", []), tuning.done["losses"])}
+
+
+def rounds(training: Training) -> float:
+    """How many times ``localiser.iterations`` all the rounds add up to."""
+    return folds_of(training)[1] * (1 - _LAST_SHARE) + _LAST_SHARE
 
 
 def of_fold(result: Arrays, fold: int) -> Arrays:
@@ -65,8 +71,8 @@ def lessons(training: Training) -> Callable[[SampleView], Lesson]:
             cells, pixels, Truth(truth.boxes * zoom, truth.labels, truth.ignored * zoom, truth.ignored_labels)
         )
 
-    first = lesson_of(training.views[0])
-    return lru_cache(int(_KEPT_BYTES / (first.cells.nbytes + first.pixels.nbytes)))(lesson_of)
+    largest = lesson_of(max(training.views, key=lambda view: math.prod(localiser.input_size(view.view.size))))
+    return lru_cache(int(_KEPT_BYTES / (largest.cells.nbytes + largest.pixels.nbytes)))(lesson_of)
 
 
 def _localiser_of(training: Training) -> ImageLocaliser:

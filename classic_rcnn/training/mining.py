@@ -149,9 +149,9 @@ class Miner:
 
     def without_folds(self, fold_of_view: np.ndarray, folds: int, seed: int) -> list[Linear | Estimators]:
         """For each fold in turn, the classifiers that the cached rows of the other folds give."""
-        rows, targets, origins = self._with_easy_negatives()
         if folds == 0:
             return []
+        rows, targets, origins = self._with_easy_negatives()
         each = [targets * (fold_of_view[origins[:, 0]] != fold)[:, None] for fold in range(folds)]
         if self.estimator is not None:
             return [fit_estimators(self.estimator, rows, own, self.scale, seed) for own in each]

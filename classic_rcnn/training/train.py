@@ -148,4 +148,4 @@ def calibrate(training: Training) -> Arrays:
         training.model.load_heads(sharing := {"sharing": calibration.shared_boxes(training.data, least_iou)})
     if training.earlier is not None:  # no images are left that the model has not seen
         return training.earlier.results["calibration"] | sharing
-    return calibration.fit_scores(*calibration.detect_in_folds(training)) | sharing
+    return calibration.calibrated(training) | sharing

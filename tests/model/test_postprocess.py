@@ -83,3 +83,14 @@ def test_a_second_guess_at_an_object_is_lowered_unless_the_classes_share_boxes()
     found = Prediction(boxes, margins, margins, labels, images, images)
     assert one_class_an_object(found, sharing, 0.7).tolist() == [3, -3, 1, 1, 1]
     assert one_class_an_object(found[images > 1], sharing, 0.7).tolist() == []
+
+
+def test_second_guesses_found_in_bands_are_those_found_all_at_once(monkeypatch):
+    rng = np.random.default_rng(0)
+    corners, scores = rng.uniform(0, 150, (600, 2)), torch.tensor(rng.random(600))
+    boxes = torch.tensor(np.hstack([corners, corners + rng.uniform(10, 60, (600, 2))]))
+    found = Prediction(boxes, scores, scores, torch.tensor(rng.integers(3, size=600)), torch.zeros(600), scores)
+    expected = one_class_an_object(found, torch.eye(3, dtype=torch.bool), 0.5)
+    monkeypatch.setattr("classic_rcnn.model.postprocess._BOXES_AT_ONCE", 40)
+    assert (expected < 0).sum() > 50
+    assert torch.equal(one_class_an_object(found, torch.eye(3, dtype=torch.bool), 0.5), expected)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from classic_rcnn import Recipe, box_iou
+from classic_rcnn import Dataset, Recipe, box_iou
 from classic_rcnn.data.views import Truth
 from classic_rcnn.model.localiser import Localiser, Located, cell_centres
 from classic_rcnn.ops.seeding import seeded
@@ -136,3 +136,18 @@ def test_tuning_goes_on_from_a_checkpoint_in_a_later_round(training, monkeypatch
     result = localising.tune(resumed)
     assert "goes on from iteration 2" in capsys.readouterr().err
     assert all(np.array_equal(result[name], expected[name]) for name in expected)
+
+
+def test_the_one_fold_has_each_class_that_can_spare_an_image(make_blobs, tiny_modern):
+    blobs, names = make_blobs(45), ["lone", "car", "car", "bike", "bike", "bus", "bus", *["raccoon"] * 38]
+    data = Dataset.from_arrays([s.image() for s in blobs], [s.boxes[:1] for s in blobs], [[name] for name in names])
+    fold_of_view, _ = folds_of(Training(data, Recipe.preset("modern", tiny_modern), torch.device("cpu")))
+    assert set(np.array(names)[fold_of_view == 0]) == set(names) - {"lone"}
+    assert set(np.array(names)[fold_of_view != 0]) == set(names)
+
+
+def test_every_tile_of_a_lone_image_is_left_out_once(make_blobs, tiny_modern):
+    recipe = Recipe.preset("modern", tiny_modern | {"pooling.zoom": 6.0, "pooling.overlap": 0.25})
+    fold_of_view, used = folds_of(Training(make_blobs(1), recipe, torch.device("cpu")))
+    assert len(fold_of_view) > 40
+    assert set(fold_of_view) == set(range(used))

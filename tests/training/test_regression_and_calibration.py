@@ -70,3 +70,11 @@ def test_classes_share_boxes_only_where_the_labels_often_say_so():
     data = Dataset.from_arrays([np.zeros((30, 30), np.uint8)] * 61, [[box, box, other]] * 61, labels)
     assert data.classes == ["horse", "person", "rider"]
     assert shared_boxes(data, 0.7).tolist() == [[True, False, False], [False, True, True], [False, True, True]]
+
+
+def test_a_class_that_is_not_recognised_does_not_flood_the_output():
+    margins = np.concatenate([np.linspace(2, 1, 8), np.linspace(-0.5, -3, 40), np.linspace(-1, -2.9, 60)])
+    labels, true = np.repeat([0, 1], [48, 60]), np.repeat([True, False, True], [8, 99, 1])
+    fitted = fit_scores(Detections(np.zeros((108, 4), np.float32), margins, labels), true, np.array([8, 2]))
+    slope, intercept = fitted["calibration"][1]
+    assert (1 / (1 + np.exp(-slope * margins[48:] - intercept)) >= fitted["min_score"]).sum() <= 2

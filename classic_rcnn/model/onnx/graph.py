@@ -63,6 +63,8 @@ class Graph(nn.Module):
             boxes = boxes[kept]
         margins, labels = margins[kept], labels[kept]
         if self.nms.between_classes < 1:
-            found = Prediction(boxes, margins, scores=margins, labels=labels, images=0 * kept, origins=kept)
+            found = Prediction(
+                boxes, margins, self.classifier.scores(margins, labels), labels, images=0 * kept, origins=kept
+            )
             margins = one_class_an_object(found, self.classifier.sharing, self.nms.between_classes)
         return boxes, margins, labels

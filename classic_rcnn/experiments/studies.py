@@ -193,10 +193,11 @@ def _localiser(recipe: Recipe) -> Study:
     """All the rows read the same maps. The first is the detector that the localiser took the place of."""
     _require(recipe.proposals.engine == "localiser", "with proposals.engine=localiser", "the preset modern")
     own = {key: value for key, value in recipe.flat().items() if key in SEARCH_AND_RIDGE.keys() - {"pooling.size"}}
+    ridge = {key: SEARCH_AND_RIDGE[key] for key in own if key.startswith(("refinement", "regression."))}
     variants = [
         Variant("selective search, ridge", {key: SEARCH_AND_RIDGE[key] for key in own}),
         Variant("localiser, no refinement", own | {"refinement": "none"}),
-        Variant("localiser, ridge", own | {"refinement": "ridge"}),
+        Variant("localiser, ridge", own | ridge),
         Variant("localiser, box head", own | {"refinement": "head"}),
     ]
     question = "What do learned proposals and a learned box head add to selective search with ridge regression?"

@@ -43,10 +43,13 @@ class Descent:
     def run(self, jobs: int) -> Iterator[float]:
         """Each remaining iteration's loss. A thread takes one image at a time, so ``jobs`` cannot change the result."""
         with worker_pool(jobs) as pool:
+            each: Callable[..., Iterator] = (
+                map if self._parameters[0].is_cuda else pool.map
+            )  # a card takes them in turn
             while (iteration := len(self.losses)) < self.iterations:
                 turns = range(iteration * self.batch, (iteration + 1) * self.batch)
                 objects = max(sum(len(self._view(turn).truth.boxes) for turn in turns), self.batch)
-                results = pool.map(self._gradient, turns, [objects] * self.batch)
+                results = each(self._gradient, turns, [objects] * self.batch)
                 loss, total = next(results)
                 for share, gradient in results:
                     loss += share
@@ -54,7 +57,7 @@ class Descent:
                         summed += part
                 if not np.isfinite(loss):
                     raise RcnnError(f"the localiser's loss became {loss} at iteration {iteration + 1}; lower its rate")
-                pool.submit(self._step, total, iteration / self.iterations).result()
+                list(each(self._step, [total], [iteration / self.iterations]))  # on one thread too
                 self.losses.append(loss)
                 yield loss
 

@@ -117,6 +117,8 @@ def card(monkeypatch):
     for name in (*answers, "get_rng_state", "set_rng_state", "manual_seed", "empty_cache", "synchronize"):
         monkeypatch.setattr(torch.cuda, name, lambda *_, name=name, **__: answers.get(name))
     monkeypatch.setattr(torch.optim.SGD, "step", unobserved(torch.optim.SGD.step))
+    monkeypatch.setattr(torch.optim.AdamW, "step", unobserved(torch.optim.AdamW.step))
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", unobserved(torch.nn.utils.clip_grad_norm_))
     monkeypatch.setattr("classic_rcnn.model.warped_features.BATCH", {"cpu": 16, "cuda": 4})
     with SimulatedCard() as simulated:

@@ -164,7 +164,7 @@ def test_features_are_what_the_classifier_reads_and_given_boxes_are_all_scored(t
 
 
 def test_a_tiled_model_reads_given_boxes_in_the_view_that_answers_for_them(train, image):
-    detector, _ = train(changes={"pooling.zoom": 1.0, "pooling.overlap": 0.5})
+    detector, _ = train(changes={"pooling.zoom": 1.0, "pooling.overlap": 0.5, "pooling.image_side": 0})
     small, large = [70, 20, 100, 50], [0, 0, 128, 96]
     in_tile, whole = detector.features(image, [small, large])
     assert in_tile == pytest.approx(detector.features(image[:, 32:], [[38, 20, 68, 50]])[0], abs=1e-5)

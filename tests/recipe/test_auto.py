@@ -14,7 +14,7 @@ def grid_of(side, step, count, size):
 
 
 def test_large_objects_need_no_tiles_however_large_the_photograph():
-    chosen = derive(grid_of(600, 900, 2, (4000, 3000)), MODERN)
+    chosen = derive(grid_of(600, 900, 2, (4000, 3000)), MODERN.override({"proposals.min_size": "auto"}))
     assert (chosen["pooling.zoom"], chosen["proposals.min_size"], chosen["nms.iou"]) == (0, 20, 0.4)
 
 

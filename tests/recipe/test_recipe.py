@@ -1,12 +1,13 @@
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from classic_rcnn import RcnnError, Recipe
-from classic_rcnn.recipe.presets import PRESETS
-from classic_rcnn.recipe.recipe import read_settings
+from classic_rcnn.recipe.presets import PRESETS, SEARCH_AND_RIDGE
+from classic_rcnn.recipe.recipe import flatten, read_settings
 
 
 def test_defaults_are_the_papers():
@@ -70,3 +71,8 @@ def test_a_files_fault_names_the_file(tmp_path):
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE) == list(Recipe().flat())
+
+
+def test_the_manuals_recipe_without_a_localiser_is_the_modern_of_format_1():
+    page = (Path(__file__).parents[2] / "docs/modern.md").read_text(encoding="utf-8")
+    assert flatten(tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])) == SEARCH_AND_RIDGE

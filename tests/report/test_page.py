@@ -36,7 +36,7 @@ def test_the_page_holds_everything_with_names_as_text_and_fits_a_phone(tmp_path,
         "Notes", "AP by class", "AP by size", "Precision and recall", "Choosing a threshold", "Confusion matrix",
         "False positives by cause", "Misses by cause",
         "The worst mistakes", "Some test images", "Fine-tuning loss", "Hard-negative mining", "Time per stage",
-        "Recipe", "What to change next",
+        "Recipe", "What to do next",
     ]  # fmt: skip
     text = page.inner_text("body")
     shown = ["cats & <dogs>", "a <note>", "90 s", "seed = 0", "is found: 猫.", "猫 AP\xa00.0"]
@@ -58,5 +58,5 @@ def test_the_page_holds_everything_with_names_as_text_and_fits_a_phone(tmp_path,
 def test_sections_with_nothing_to_show_are_left_out(tmp_path):
     data = Dataset.from_arrays([IMAGE], [[]], [[]], classes=["owl", "elk"])
     path = report(tmp_path / "report.html", data, [Detections.empty()], min_score={"owl": 0.1}, seconds={"cached": 0})
-    assert headings(path) == ["Notes", "Some test images", "Time per stage", "Recipe", "What to change next"]
-    assert "Too few test objects" in path.read_text(encoding="utf-8")
+    assert headings(path) == ["Notes", "Some test images", "Time per stage", "Recipe", "What to do next"]
+    assert "Label more images" in path.read_text(encoding="utf-8")

@@ -20,7 +20,7 @@ def recipe(random_weights):
     """The modern preset on a small transformer that needs no download."""
     backbone = "test_vit"
     small = {"pooling.size": 160, "pooling.channels": 24, "proposals.limit": 100, "svm.c": 0.01}
-    small |= {"localiser.iterations": 40, "localiser.batch": 2, "localiser.rate": 0.003}
+    small |= {"localiser.iterations": 24, "localiser.batch": 2, "localiser.rate": 0.003}
     return rcnn.Recipe.preset(
         "modern", {"features.backbone": backbone, "features.weights": random_weights(backbone), **small}
     )
@@ -91,7 +91,7 @@ def test_another_backbone_is_told_what_it_costs_and_can_be_pretrained_for(recipe
     rcnn.train(data, quick, cache=tmp_path)
     assert "expect looser boxes" in capsys.readouterr().err
 
-    script["pretrain"](data, recipe, out, iterations=1, sizes=[56, 84])
+    script["pretrain"](data, recipe, out, iterations=1, sizes=[70, 84])
     detector = rcnn.train(data, quick.override({"localiser.weights": out}), cache=tmp_path)
     assert "expect looser boxes" not in capsys.readouterr().err
     assert np.array_equal(detector.weights["localiser.narrow.0.weight"], load_file(out)["localiser.narrow.0.weight"])

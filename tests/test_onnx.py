@@ -290,5 +290,5 @@ def test_a_missing_or_damaged_file_and_a_missing_extra_are_named(exports, file, 
             rcnn.Detector.load(tmp_path / "m.onnx")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     for use in (rcnn.Detector.load, exports("modern")[0].export):
-        with pytest.raises(rcnn.RcnnError, match=r"needs onnxruntime.*classic_rcnn\[onnx\]"):
+        with pytest.raises(rcnn.RcnnError, match=r"needs onnxruntime.*\.\[onnx\]"):
             use(file)

@@ -50,9 +50,8 @@ def test_the_page_holds_everything_with_names_as_text_and_fits_a_phone(tmp_path,
     caption = page.locator("#gallery figcaption").first.inner_text()
     assert caption.splitlines() == ["Another class", f"{MARKUP}, score 0.80", "猫, IoU 1.00", data[0].name]
     ending = page.inner_text("main > :last-child")
-    assert "15 of the 30 mistakes (50%) are objects that were never proposed." in ending
-    assert "--set proposals.min_size=10" in ending
-    assert "--vary proposals.min_size=20,10" in ending
+    assert "Label more images" in ending
+    assert "rcnn detect photos --model run" in ending
 
 
 def test_sections_with_nothing_to_show_are_left_out(tmp_path):

@@ -17,7 +17,7 @@ from classic_rcnn.detector import BUNDLED
 from classic_rcnn.runs.machine import Machine
 from classic_rcnn.runs.run import Run
 
-SETTINGS = {"pooling.size": max(SIZES), "localiser.iterations": 600, "localiser.rate": 0.0004}
+SETTINGS = {"pooling.size": max(SIZES), "localiser.iterations": 600, "localiser.rate": 0.0006}
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ LEAST_INPUT = 2 * CELL  #: the shortest side of the localiser's input
 _BEST_CELLS = 2000  # of the edge map, whose boxes are considered
 _NMS_IOU = 0.75
 _AGREEMENT = 4  # a cell's word on a box counts as its own box's IoU with that box, to this power
-_OBJECTNESS_SHARE = 0.2  # the box head has seen the whole box, and is a far better judge of it than one cell
+_QUALITY_POWER, _OBJECTNESS_POWER = 2, 0.2  # the box head has seen the whole box, and judges it better than a cell
 
 
 class ImageLocaliser(Part):
@@ -132,7 +132,7 @@ def log_priors(located: Located, boxes: Tensor, quality: Tensor) -> Tensor:
     """``(N, classes)``: the log of the localiser's own score. The cell that agrees best with a box speaks for it."""
     support = located.objectness.sigmoid() * iou(boxes, located.boxes).float() ** _AGREEMENT
     objectness, cells = support.max(dim=1)
-    is_object = functional.logsigmoid(quality) + _OBJECTNESS_SHARE * (objectness + 1e-9).log()
+    is_object = _QUALITY_POWER * functional.logsigmoid(quality) + _OBJECTNESS_POWER * (objectness + 1e-9).log()
     return is_object[:, None] + located.classes[cells].log_softmax(dim=1)
 
 

@@ -64,7 +64,7 @@ class Pooling(Settings, frozen=True):
 class Localising(Settings, frozen=True):
     iterations: Count | Auto = "auto"
     batch: Size = 4  #: views
-    rate: Positive = 0.001
+    rate: Positive = 0.002
     weights: str = ""  #: a file to start from, in place of the pretrained localiser in the package
 
 

@@ -22,7 +22,7 @@ def unpacked(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("format", "name"), [(1, "paper"), (1, "modern"), (1, "faster-rcnn"), (2, "modern"), (2, "tuned")]
+    ("format", "name"), [(1, "paper"), (1, "modern"), (1, "faster-rcnn"), (2, "modern"), (2, "tuned"), (2, "localiser")]
 )
 def test_a_stored_model_finds_what_it_found(format, name, unpacked):
     folder, expected = unpacked[format][0], unpacked[format][1][name]
@@ -38,7 +38,7 @@ def test_a_stored_model_keeps_its_rules(unpacked):
     assert (new.depth, len(new.trained_on), new.min_score["disc"], new.recipe.nms.iou) == ("contrast", 7, 0.3, 0.5)
 
 
-@pytest.mark.parametrize(("format", "name"), [(1, "paper"), (1, "modern"), (2, "modern")])
+@pytest.mark.parametrize(("format", "name"), [(1, "paper"), (1, "modern"), (2, "modern"), (2, "localiser")])
 def test_a_stored_run_needs_no_new_work_even_without_its_cache(format, name, unpacked, monkeypatch, capsys):
     folder, expected = unpacked[format]
     monkeypatch.chdir(folder)

@@ -61,7 +61,7 @@ def localiser(arrays: Arrays) -> Step:
         return None
     return {
         "edges": Picture.of(palette_for(edges)(edges), cells=True),
-        "objectness": Picture.of(heat(arrays["objectness map"]), cells=True),
+        "objectness": Picture.of(heat(arrays["objectness map"], arrays["objectness map"].max()), cells=True),
         "best": arrays["objectness map"].max(),
     }
 

@@ -75,7 +75,7 @@ def derive(data: Dataset, recipe: Recipe, on_card: bool = False) -> dict[str, An
     images = [_Objects((s.width, s.height), s.boxes[own], s.labels[own]) for s, own in clear if own.any()]
     chosen: dict[str, Any] = {}
     for key, rule in rules.items():
-        if recipe.flat()[key] == "auto" and (recipe.has_localiser or not key.startswith("localiser.")):
+        if recipe.flat()[key] == "auto":
             chosen[key] = rule(images, recipe.override(chosen))
     return chosen
 

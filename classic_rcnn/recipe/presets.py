@@ -28,6 +28,7 @@ SEARCH_AND_RIDGE = {
     "pooling.size": 518,
     "pooling.image_side": 0,
     "pooling.grid": 5,
+    "localiser.iterations": 1000,  # the default, which nothing then reads
     "regression.min_iou": 0.5,
     "regression.penalty": "auto",
     "regression.shared": True,
@@ -61,6 +62,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pooling.image_side": "auto",
         "pooling.grid": 3,
         "pooling.likeness": "auto",
+        "localiser.iterations": "auto",
         "features.method": "pool",
         "features.backbone": "timm/vit_small_patch14_dinov2.lvd142m",
         "features.layer": "pool5",

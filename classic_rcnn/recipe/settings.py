@@ -62,7 +62,7 @@ class Pooling(Settings, frozen=True):
 
 
 class Localising(Settings, frozen=True):
-    iterations: Count | Auto = "auto"
+    iterations: Count | Auto = 1000
     batch: Size = 4  #: views
     rate: Positive = 0.002
     weights: str = ""  #: a file to start from, in place of the pretrained localiser in the package

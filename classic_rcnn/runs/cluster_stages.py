@@ -119,7 +119,8 @@ def _perform(folder: str, key: str, stage: str, start: int, stop: int) -> str | 
                 elif stage == "svms":
                     stages.result(stage)
                 else:
-                    _prepare(stages, stage, views[start:stop])
+                    with torch_threads(1):  # an image has one thread on one machine too, and more would round otherwise
+                        _prepare(stages, stage, views[start:stop])
     except Exception as error:
         return message_of(error)
     return None

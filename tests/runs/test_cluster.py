@@ -119,7 +119,7 @@ def test_modern_equals_the_local_run(cluster, blob_folder, tiny_modern, tmp_path
     local = rcnn.train(data, recipe, device="cpu").weights
     only_on_workers((for_recipe, "search"), (FrozenBackbone, "forward"), (Miner, "mine"))
     shared = rcnn.train(data, recipe, device="cpu", cache=tmp_path, scheduler=cluster.address).weights
-    assert all(np.array_equal(shared[name], local[name]) for name in local)
+    assert [name for name in local if not np.array_equal(shared[name], local[name])] == []
 
 
 def test_a_run_equals_the_local_one_though_a_worker_is_killed(cluster, blob_folder, tiny, tmp_path, only_on_workers):

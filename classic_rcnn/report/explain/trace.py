@@ -122,7 +122,9 @@ class Trace:
     def removed_by(self, rank: int) -> Overlaps:
         """The candidates that overlap this survivor too much, and that no better survivor had removed already."""
         limit, (rivals, ious) = resolved(self.detector.recipe.nms.iou), self.rivals(rank)
-        better = self.survivors.boxes[:rank][self.survivors.labels[:rank] == self.survivors.labels[rank]]
+        order = np.argsort(-self.survivors.scores, kind="stable")  # NMS came before any second guess was lowered
+        earlier = self.survivors.select(order[: np.flatnonzero(order == rank)[0]])
+        better = earlier.boxes[earlier.labels == self.survivors.labels[rank]]
         removed = (ious > limit) & (iou(rivals.boxes, better) <= limit).all(axis=1)
         return Overlaps(rivals.select(removed), ious[removed])
 

@@ -87,7 +87,7 @@ def _label_more(origin: Origin, test_objects: int) -> Piece:
     rarest = np.argsort(counts, kind="stable")
     needy = rarest[: np.clip((counts < _FEW_BOXES).sum(), 1, _MOST_CLASSES)]
     named = ", ".join(f"{train.classes[label]} ({counts[label]:,})" for label in needy)
-    figure = f"Training images: {len(train):,}. The classes with the fewest boxes need more the most: {named}."
+    figure = f"Training images: {len(train):,}. These classes have the fewest boxes: {named}."
     reason = (
         f"Test objects: {test_objects:,}, too few to judge a setting by. "
         * (test_objects < _FEW_TEST_OBJECTS)

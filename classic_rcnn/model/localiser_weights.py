@@ -1,6 +1,5 @@
 """The pretrained localiser that ships in the package. ``scripts/pretrain_localiser.py`` makes it."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from classic_rcnn.errors import RcnnError
 from classic_rcnn.model.localiser import Localiser
 from classic_rcnn.model.network import float_arrays
 from classic_rcnn.model.weights import read_weights, timm_name
+from classic_rcnn.progress import say
 from classic_rcnn.recipe.recipe import Recipe
 from classic_rcnn.recipe.settings import OWN
 
@@ -24,7 +24,7 @@ def localiser_file(recipe: Recipe) -> Path:
     return path
 
 
-def starting_weights(recipe: Recipe, say: Callable[[str], None]) -> Arrays:
+def starting_weights(recipe: Recipe) -> Arrays:
     """The pretrained layers that suit this recipe. The class head is always new."""
     path, backbone, new = localiser_file(recipe), recipe.features.backbone, ["localiser.class_head."]
     if not recipe.localiser.weights and (backbone == OWN or timm_name(backbone) != _ITS_BACKBONE):

@@ -126,12 +126,10 @@ def fit_scores(found: Detections, true: np.ndarray, objects: np.ndarray) -> Arra
 def _shift(odds: np.ndarray, true: np.ndarray, objects: int, threshold: float) -> float:
     """The least change to one class's log odds that lets about the right number of its detections pass."""
     order = np.argsort(-odds, kind="stable")
-    if not true[order[: 2 * objects + 1]].any():  # the class is not recognised, and no threshold will mend that
+    leading = true[order[: 2 * objects + 1]]
+    if not leading.any():  # the class is not recognised, and no threshold will mend that
         return 0.0
-    wanted, leeway = (
-        _best_count(true[order[: 2 * objects + 1]], objects, _CLASS_F1_TOLERANCE),
-        int(math.sqrt(objects) / 3),
-    )
+    wanted, leeway = _best_count(leading, objects, _CLASS_F1_TOLERANCE), int(math.sqrt(objects) / 3)
     ranked = np.append(odds[order], odds.min() - 2)
 
     def between(count: int, share: float) -> float:

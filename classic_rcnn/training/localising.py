@@ -38,7 +38,7 @@ def tune(training: Training) -> Arrays:
     """The tuned weights, those without each fold, and the losses. It goes on from a checkpoint if there is one."""
     tuning, views = _Rounds(training), training.views
     if training.earlier is None:
-        (fold_of_view, folds), start = folds_of(training), starting_weights(training.recipe, say)
+        (fold_of_view, folds), start = folds_of(training), starting_weights(training.recipe)
         for fold in range(folds):
             others = [view for view, its in zip(views, fold_of_view, strict=True) if its != fold]
             tuning.run(f"fold{fold}.", start, others, share=1 - _LAST_SHARE, rate=1)
